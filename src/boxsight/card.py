@@ -1,0 +1,65 @@
+"""The card: all that must be known about a model besides its weights."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import msgspec
+
+from boxsight.errors import ModelError
+
+FORMAT_VERSION = 1
+METADATA_KEY = "boxsight"
+
+
+@dataclass(frozen=True)
+class ResizeRule:
+    """How an image becomes the network's input.
+
+    `pad` scales it to fit in `size` and centres it on grey, out to the next `multiple`.
+    `fit` scales it to fit in `size`, with its short side at most `short_side`.
+    `stretch` scales it to exactly `size`.
+    """
+
+    mode: Literal["pad", "fit", "stretch"]
+    size: tuple[int, int]  # height, width
+    multiple: int = 1
+    short_side: int | None = None
+    antialias: bool = False
+
+
+@dataclass(frozen=True)
+class NmsRule:
+    """How candidates become objects. An `iou` of None means that the model needs no NMS."""
+
+    iou: float | None
+    one_class_per_box: bool
+
+
+@dataclass(frozen=True)
+class Card:
+    """A model's family, classes, preprocessing and default thresholds."""
+
+    family: str
+    arguments: dict[str, Any]
+    class_names: tuple[str, ...]
+    resize: ResizeRule
+    nms: NmsRule
+    conf: float
+    licence: str
+    format_version: int = FORMAT_VERSION
+
+    def to_json(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+    @staticmethod
+    def from_json(text: str) -> "Card":
+        try:
+            if (version := msgspec.json.decode(text, type=_Header).format_version) > FORMAT_VERSION:
+                raise ModelError(f"its format is version {version}, which needs a newer boxsight")
+            return msgspec.json.decode(text, type=Card)
+        except msgspec.MsgspecError as error:
+            raise ModelError(f"its card is damaged: {error}") from error
+
+
+class _Header(msgspec.Struct):
+    format_version: int

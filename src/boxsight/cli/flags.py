@@ -1,0 +1,24 @@
+"""Turns a dataclass of settings into flags."""
+
+from dataclasses import field, fields, make_dataclass
+from typing import Annotated, Any
+
+from cyclopts import Group, Parameter
+
+
+def as_flags(settings: Any, title: str, order: int) -> Any:
+    """An annotation that spreads the fields of `settings` out as one group of flags."""
+    group = Group(title, sort_key=order)
+    declared = []
+    for item in fields(settings):
+        flag = Parameter(
+            alias=item.metadata["aliases"],
+            help=item.metadata["help"],
+            group=group,
+            consume_multiple=True if item.metadata["type"] else None,
+        )
+        kind: Any = Annotated[item.metadata["type"] or item.type, flag]
+        declared.append((item.name, kind, field(default=item.default)))
+    parsed = make_dataclass(settings.__name__, declared, bases=(settings,), frozen=True)
+    parsed.__module__ = __name__  # else `types`, and cyclopts does not look inside built-ins
+    return Annotated[parsed | None, Parameter(name="*")]

@@ -1,0 +1,71 @@
+"""The `boxsight` command: reads the arguments, and turns errors into one line."""
+
+import logging
+import sys
+from collections.abc import Sequence
+
+import cv2
+from cyclopts import App, CycloptsError, Parameter
+
+from boxsight import __version__
+from boxsight.cli.detect import detect
+from boxsight.cli.models import models
+from boxsight.cli.terminal import note
+from boxsight.errors import BoxsightError, reason
+
+_SIZE_FLAGS = ("--img", "--imgsz", "--img-size")
+
+app = App(
+    name="boxsight",
+    help="Find objects in images.",
+    version=__version__,
+    default_parameter=Parameter(negative=()),
+    result_action="return_value",
+)
+app.command(detect)
+app.command(models)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and give its exit status."""
+    _route_logs()
+    tokens = _end_size_flags(sys.argv[1:] if arguments is None else arguments)
+    try:
+        return app(tokens, print_error=False, exit_on_error=False) or 0
+    except CycloptsError as error:
+        cause = error.__cause__ if isinstance(error.__cause__, BoxsightError) else error
+        note(f"error: {' '.join(str(cause).split())}")
+        return 2
+    except BoxsightError as error:
+        note(f"error: {error}")
+    except OSError as error:
+        note(f"error: {error.filename or 'cannot write'}: {reason(error)}")
+    except MemoryError:
+        note("error: out of memory; try a smaller --img")
+    except KeyboardInterrupt:
+        note("Stopped. The results so far are kept.")
+        return 130
+    return 1
+
+
+def _route_logs() -> None:
+    cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # we report a bad file once
+    log = logging.getLogger("boxsight")
+    log.handlers = [logging.StreamHandler()]
+    log.propagate = False
+    log.setLevel(logging.INFO)
+
+
+def _end_size_flags(tokens: Sequence[str]) -> list[str]:
+    """Move what follows the numbers of `--img 320 photo.jpg` ahead of it, so it is not a size."""
+    result: list[str] = []
+    open_flag = None
+    for token in tokens:
+        if token.startswith("-"):
+            open_flag = len(result) if token in _SIZE_FLAGS else None
+        elif open_flag is not None and len(result) > open_flag + 1 and not token.isdigit():
+            result.insert(open_flag, token)
+            open_flag += 1
+            continue
+        result.append(token)
+    return result

@@ -1,0 +1,30 @@
+"""What the commands show: messages and a progress bar."""
+
+import sys
+from typing import Any
+
+from tqdm import tqdm
+
+
+def printable(text: str) -> str:
+    """Text from users' files, with nothing left in it that a terminal would act on."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def say(text: str) -> None:
+    print(printable(text))
+
+
+def note(text: str) -> None:
+    """A line on standard error, clear of any progress bar."""
+    tqdm.write(printable(text), file=sys.stderr, nolock=True)
+
+
+def progress(total: int, unit: str) -> Any:
+    """A bar that appears only if the job lasts. In a log file it adds a line now and then."""
+    interval = 0.1 if sys.stderr.isatty() else 10
+    return tqdm(total=total, unit=f" {unit}", leave=False, delay=interval, mininterval=interval)
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""The detector families, one file each."""

@@ -1,0 +1,29 @@
+"""Errors that a user can act on. Each message is one line that names the cause."""
+
+
+class BoxsightError(Exception):
+    """The base of every error that boxsight raises on bad input."""
+
+
+class ImageError(BoxsightError):
+    """An image is missing, damaged or too large."""
+
+
+class SourceError(BoxsightError):
+    """A source is of a kind that cannot be read, or holds no images."""
+
+
+class ModelError(BoxsightError):
+    """A model cannot be found, downloaded, read or run."""
+
+
+class SettingsError(BoxsightError, ValueError):
+    """A setting is out of range, or at odds with another."""
+
+
+def reason(error: BaseException) -> str:
+    """The first line of another library's error, to quote in one of ours."""
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    lines = str(error).strip().splitlines()
+    return lines[0] if lines else type(error).__name__

@@ -1,0 +1,1 @@
+"""Turning a torch detector into a graph that runs without torch."""

@@ -1,0 +1,57 @@
+"""Writes a detector as one ONNX file, with its card in the metadata."""
+
+import logging
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from torch.export import Dim
+
+from boxsight.card import METADATA_KEY, Card
+from boxsight.detectors.base import Detector
+from boxsight.files import atomic_write
+from boxsight.ops.candidates import Candidates
+
+# No size may be 1 or equal to another, or tracing would take that for a rule.
+_TRACED_SHAPE = (2, 640, 704, 3)
+_TRACED_K = 300
+
+
+def write_onnx(detector: Detector, card: Card, path: Path) -> None:
+    """The graph takes `images` (B, H, W, 3) and `k`, and gives the fields of `Candidates`."""
+    images = torch.zeros(_TRACED_SHAPE, dtype=torch.uint8)
+    free = {"images": {0: Dim.DYNAMIC, 1: Dim.DYNAMIC, 2: Dim.DYNAMIC}, "k": Dim.DYNAMIC}
+    # transformers' shape checks would become graph nodes that OpenVINO cannot run.
+    os.environ["TRANSFORMERS_DISABLE_TORCH_CHECK"] = "1"
+    with _quiet_exporter(), torch.no_grad():
+        program = torch.onnx.export(
+            detector.eval(),
+            (images, _TRACED_K),
+            input_names=["images", "k"],
+            output_names=Candidates._fields,
+            dynamic_shapes=free,
+            verbose=False,
+        )
+    assert program is not None
+    graph = program.model.graph
+    for node in graph.all_nodes():  # each holds a stack trace, with this machine's paths
+        node.metadata_props.clear()
+    graph.metadata_props.clear()
+    program.model.metadata_props[METADATA_KEY] = card.to_json()
+    with atomic_write(path) as scratch:
+        program.save(scratch, external_data=False)
+
+
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """Hide the exporter's notes on its own internals, which a user cannot act on."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

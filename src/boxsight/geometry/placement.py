@@ -1,0 +1,59 @@
+"""Where an image lies in a network's input, and the way back."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxsight.card import ResizeRule
+from boxsight.geometry.boxes import clip_boxes
+
+
+@dataclass(frozen=True)
+class Placement:
+    """An image, scaled and centred on a canvas. Each size is height, width."""
+
+    original: tuple[int, int]
+    scaled: tuple[int, int]
+    canvas: tuple[int, int]
+
+    @property
+    def offset(self) -> tuple[int, int]:
+        """The padding above and to the left."""
+        return (self.canvas[0] - self.scaled[0]) // 2, (self.canvas[1] - self.scaled[1]) // 2
+
+    def to_original(self, boxes: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Boxes (N, 4) on the canvas, in the original image's pixels and clipped to it."""
+        (top, left), (height, width) = self.offset, self.original
+        # Rounding the scaled size gives each axis its own factor.
+        factors = np.array([width / self.scaled[1], height / self.scaled[0]] * 2, np.float32)
+        return clip_boxes((boxes - np.array([left, top] * 2, np.float32)) * factors, width, height)
+
+
+def place(height: int, width: int, rule: ResizeRule) -> Placement:
+    """Apply a model's resize rule to an image's size.
+
+    >>> place(720, 1280, ResizeRule("pad", (640, 640), multiple=32))
+    Placement(original=(720, 1280), scaled=(360, 640), canvas=(384, 640))
+    """
+    scale = min(rule.size[0] / height, rule.size[1] / width)
+    if rule.mode == "stretch":
+        scaled = rule.size
+    elif rule.mode == "pad":
+        scaled = max(round(height * scale), 1), max(round(width * scale), 1)
+    else:
+        # As DETR's own preprocessing: the short side is rounded, and the long one rounded down.
+        short, long = sorted((height, width))
+        exact = min(short * scale, rule.short_side or short * scale)
+        sides = max(round(exact), 1), max(int(exact * long / short), 1)
+        scaled = sides if height <= width else sides[::-1]
+    return Placement((height, width), scaled, _round_up(scaled, rule.multiple))
+
+
+def with_size(rule: ResizeRule, size: tuple[int, int]) -> ResizeRule:
+    """`rule` at a size that the user chose."""
+    return replace(rule, size=_round_up(size, rule.multiple), short_side=None)
+
+
+def _round_up(size: tuple[int, int], multiple: int) -> tuple[int, int]:
+    return size[0] + -size[0] % multiple, size[1] + -size[1] % multiple

@@ -1,0 +1,68 @@
+"""What a model found in one image."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cv2
+
+from boxsight.errors import ImageError
+from boxsight.media.drawing import Style, draw
+from boxsight.media.images import Pixels, encode_image, read_image
+from boxsight.objects import Objects
+
+_NOTEBOOK_SIDE = 1280
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Detections(Objects):
+    """Objects, best first, that know which image they were found in."""
+
+    source: str | None  # the image's path, if it came from a file
+    width: int
+    height: int
+    damage: str | None = None  # the decoder's complaint about a file that it could still read
+    pixels: Pixels | None = None  # a stream over files lets these go, so a list of it stays small
+
+    @property
+    def image(self) -> Pixels:
+        """The upright RGB image, read again if need be."""
+        return read_image(str(self.source)) if self.pixels is None else self.pixels
+
+    def draw(self, **style: Any) -> Pixels:
+        """A copy of the image with the objects on it. Keywords are the fields of `Style`."""
+        return draw(self.image, self, Style(**style))
+
+    def save(self, path: str | os.PathLike[str], **style: Any) -> None:
+        """Write the drawn image to `path`."""
+        path = Path(path)
+        if self.source and path.exists() and Path(self.source).resolve() == path.resolve():
+            raise ImageError(f"{path}: saving here would overwrite the original")
+        content = encode_image(self.draw(**style), path.suffix)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain values, as in a line of `detections.jsonl`."""
+        objects = [
+            {
+                "name": name,
+                "class": label,
+                "score": score and round(score, 6),
+                "box": [round(value, 2) for value in box],
+            }
+            for name, label, score, box in self
+        ]
+        return dict(source=self.source, width=self.width, height=self.height, objects=objects)  # noqa: C408
+
+    def _title(self) -> str:
+        return f"{self.source or 'Image'} ({self.width}x{self.height})"
+
+    def _repr_jpeg_(self) -> bytes:
+        """The picture that a notebook shows."""
+        pixels = self.draw()
+        if (scale := _NOTEBOOK_SIDE / max(self.width, self.height)) < 1:
+            size = max(round(self.width * scale), 1), max(round(self.height * scale), 1)
+            pixels = read_image(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA))
+        return encode_image(pixels)

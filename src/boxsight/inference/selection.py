@@ -1,0 +1,46 @@
+"""From a graph's candidates to the final objects. The same for every family."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxsight.geometry import nms
+from boxsight.inference.options import Rules
+from boxsight.inference.runner import Found
+
+_GROWTH = 8
+
+
+def first_k(conf: float) -> int:
+    """A number of candidates that is enough for nearly every image, at this threshold."""
+    return 256 if conf >= 0.2 else 1024 if conf >= 0.05 else 4096
+
+
+def select(find: Callable[[int], Found], rules: Rules) -> tuple[Found, NDArray[np.intp]]:
+    """Candidates from `find(k)`, and the indices of those that are objects, best first.
+
+    `k` grows until nothing that was left out could change the answer, so a crowd loses no one.
+    """
+    k = first_k(rules.conf)
+    while True:
+        found = find(k)
+        kept = _survivors(found, rules)
+        bar = found.scores[kept[-1]] if len(kept) == rules.max_det else rules.conf
+        if len(found.scores) < k or not found.ceiling > bar:
+            return found, kept
+        k *= _GROWTH
+
+
+def _survivors(found: Found, rules: Rules) -> NDArray[np.intp]:
+    boxes, scores, labels, _ = found
+    kept = np.flatnonzero((scores > rules.conf) & np.isfinite(boxes).all(1))
+    if rules.one_class_per_box:
+        # A box's first appearance is with its best class. Its 16 bytes are compared as one value.
+        kept = kept[np.sort(np.unique(boxes[kept].view("V16"), return_index=True)[1])]
+    if rules.wanted is not None:
+        kept = kept[rules.wanted[labels[kept]]]
+    if rules.iou is not None:
+        groups = None if rules.agnostic_nms else labels[kept]
+        kept = kept[nms(boxes[kept], scores[kept], rules.iou, groups)]
+    return kept[: rules.max_det]

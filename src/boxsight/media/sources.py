@@ -1,0 +1,131 @@
+"""Turns files, folders, globs and lists into the paths of images."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from boxsight.errors import SourceError, reason
+from boxsight.media.images import IMAGE_SUFFIXES
+
+SAMPLES = Path(__file__).with_name("samples")
+RESULTS_FILE = "detections.jsonl"
+
+_VIDEO_SUFFIXES = frozenset(
+    {".asf", ".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ts", ".webm", ".wmv"}
+)
+# Photographs that cannot be decoded are still listed, so that each is reported and none is lost.
+_PHOTO_SUFFIXES = IMAGE_SUFFIXES | {".dng", ".heic", ".heif", ".pfm"}
+_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+
+
+@dataclass
+class Listing:
+    """The images that some sources name, and what stood in the way."""
+
+    images: list[str] = field(default_factory=list)
+    errors: list[SourceError] = field(default_factory=list)
+
+
+def list_images(sources: Iterable[str | os.PathLike[str]]) -> Listing:
+    """Expand each source, in order. A bad one is noted, and the others are kept."""
+    listing = Listing()
+    for source in map(os.fspath, sources):
+        before = len(listing.images), len(listing.errors)
+        try:
+            _add(source, listing)
+        except (OSError, UnicodeError) as error:
+            listing.errors.append(SourceError(f"{source}: {reason(error)}"))
+        if (len(listing.images), len(listing.errors)) == before:
+            listing.errors.append(SourceError(f"{source}: no images found"))
+    return listing
+
+
+def _add(source: str, listing: Listing) -> None:
+    if _URL.match(source) or (source.isdigit() and not Path(source).exists()):
+        # Only the scheme is quoted, since an address may hold a password.
+        name = f"{source.partition('://')[0]}://..." if "://" in source else source
+        listing.errors.append(SourceError(f"{name}: cameras and addresses cannot be read yet"))
+        return
+    path = Path(source).expanduser()
+    if path.is_file() and path.suffix.lower() == ".txt":
+        _add_list(path, listing)
+    elif source and path.exists():  # an existing path is literal, whatever brackets it holds
+        _add_path(path, listing)
+    elif matches := _glob(path):
+        # With `**`, a folder's files are matched in their own right.
+        found = matches if "**" in source else _expand_folders(matches, listing)
+        _add_found((match for match in found if not _in_results(match, source)), listing)
+    else:
+        problem = "nothing matches" if glob.has_magic(source) else "no such file or folder"
+        listing.errors.append(SourceError(f"{source}: {problem}"))
+
+
+def _add_path(path: Path, listing: Listing) -> None:
+    if path.is_dir():
+        _add_found(_walk(path, listing), listing)
+    elif path.suffix.lower() in _VIDEO_SUFFIXES:
+        listing.errors.append(SourceError(f"{path}: video cannot be read yet"))
+    else:
+        listing.images.append(str(path))
+
+
+def _add_found(paths: Iterable[Path], listing: Listing) -> None:
+    """Add what a search turned up. Files of other kinds, such as labels, are passed over."""
+    for path in paths:
+        if path.suffix.lower() in _PHOTO_SUFFIXES | _VIDEO_SUFFIXES and not path.is_dir():
+            _add_path(path, listing)
+
+
+def _add_list(path: Path, listing: Listing) -> None:
+    for line in path.read_text(encoding="utf-8-sig").splitlines():
+        entry = line.strip().strip('"')  # Windows' "Copy as path" adds the quotes
+        # Beside the list, as in datasets; else from the working folder, as YOLOv5's detect has it.
+        places = [
+            base / spelling
+            for spelling in (entry, entry.replace("\\", "/"))
+            for base in (path.parent, Path())
+        ]
+        found = next(filter(os.path.exists, places), None)
+        if entry and (found or not entry.startswith("#")):
+            _add_path(found or places[0], listing)
+
+
+def _glob(pattern: Path) -> list[Path]:
+    base = next((parent for parent in pattern.parents if parent.is_dir()), Path())
+    rest = str(pattern.relative_to(base))
+    if not glob.has_magic(rest):
+        return []
+    # Unlike Path.glob, this leaves out hidden files.
+    return sorted(base / name for name in glob.glob(rest, root_dir=base, recursive=True))  # noqa: PTH207
+
+
+def _expand_folders(paths: list[Path], listing: Listing) -> Iterator[Path]:
+    for path in paths:
+        yield from _walk(path, listing) if path.is_dir() else [path]
+
+
+def _in_results(path: Path, pattern: str) -> bool:
+    """Whether a `**` has wandered into the results of an earlier run."""
+    if "**" not in pattern:
+        return False
+    named = Path(pattern.partition("**")[0]).expanduser()
+    inside = (parent for parent in path.parents if len(parent.parts) > len(named.parts))
+    return any((parent / RESULTS_FILE).exists() for parent in inside)
+
+
+def _walk(top: Path, listing: Listing) -> Iterator[Path]:
+    """The files in and below a folder, less hidden ones and the results of earlier runs."""
+
+    def note(error: OSError) -> None:
+        listing.errors.append(SourceError(f"{error.filename}: {reason(error)}"))
+
+    for parent, folders, names in os.walk(top, onerror=note):
+        folders[:] = sorted(
+            name
+            for name in folders
+            if not name.startswith(".") and not os.access(Path(parent, name, RESULTS_FILE), os.F_OK)
+        )
+        yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))

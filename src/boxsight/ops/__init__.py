@@ -1,0 +1,1 @@
+"""Tensor operations that detectors are built from."""

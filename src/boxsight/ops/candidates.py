@@ -1,0 +1,38 @@
+"""The cut at which every detector ends: a list of candidate boxes, best first.
+
+Shape letters: B images, N locations, C classes, K candidates.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Candidates(NamedTuple):
+    """At most `k` box and class pairs an image. A box may appear once for each class."""
+
+    boxes: Tensor  # (B, K, 4): float32 corners, in the input's pixels
+    scores: Tensor  # (B, K)
+    labels: Tensor  # (B, K): 0 to C - 1
+    ceiling: Tensor  # (B,): no candidate that was left out scores more than this
+
+
+def top_k(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    """The `k` largest of each row of (B, N), or all N if that is fewer, with their indices."""
+    return values.topk(torch.sym_min(k, values.shape[1]))
+
+
+def gather_rows(rows: Tensor, indices: Tensor) -> Tensor:
+    """Rows (B, N, D) at indices (B, K): (B, K, D). Exports as one copy a row, unlike `gather`."""
+    starts = torch.arange(rows.shape[0], device=rows.device)[:, None] * rows.shape[1]
+    return torch.nn.functional.embedding(indices + starts, rows.flatten(0, 1))
+
+
+def best_candidates(boxes: Tensor, scores: Tensor, k: int) -> Candidates:
+    """The `k` best pairs from boxes (B, N, 4) and their class scores (B, N, C)."""
+    classes = scores.shape[2]
+    best, pairs = top_k(scores.flatten(1), k)
+    labels = pairs % classes
+    rows = torch.div(pairs, classes, rounding_mode="trunc")
+    return Candidates(gather_rows(boxes, rows), best, labels, best[:, -1])

@@ -1,0 +1,164 @@
+"""The files of a detect run, laid out as YOLOv5 lays out its own."""
+
+import csv
+import json
+import os
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from boxsight.errors import ImageError, SettingsError, reason
+from boxsight.geometry import corners_to_center
+from boxsight.inference.detections import Detections
+from boxsight.media.drawing import Style, draw_in_place
+from boxsight.media.images import IMAGE_SUFFIXES, encode_image
+from boxsight.media.sources import RESULTS_FILE
+from boxsight.runs.folder import make_run_folder
+from boxsight.runs.naming import fold, output_stems, safe_name
+from boxsight.settings import setting
+
+_CROP_GROWTH, _CROP_MARGIN = 1.02, 10  # the context that YOLOv5's crops have
+
+
+@dataclass(frozen=True)
+class Saving:
+    """Which files a run writes, and where."""
+
+    save_txt: bool = setting(False, "Write labels/STEM.txt: class cx cy w h, as fractions.")
+    save_conf: bool = setting(False, "End each row of --save-txt with the score.")
+    save_crop: bool = setting(False, "Write each object to crops/CLASS/.")
+    save_csv: bool = setting(False, "Write predictions.csv.")
+    nosave: bool = setting(False, "Do not write annotated images.")
+    project: Path = setting(Path("runs/detect"), "The folder that holds runs.")
+    name: str = setting("exp", "This run's folder. It is numbered if the name is taken.")
+    exist_ok: bool = setting(False, "Reuse the folder, replacing these images' results.")
+
+
+class DetectRun:
+    """Writes one run. Any thread may `save_files`; one thread calls `record`, in order."""
+
+    def __init__(self, images: Sequence[str], saving: Saving, style: Style) -> None:
+        self._saving, self._style = saving, style
+        self._stems = output_stems(images)
+        self._taken = set(map(fold, self._stems.values()))
+        wanted = saving.project / saving.name
+        if saving.exist_ok:
+            _refuse_own_data(wanted, images)
+        self.folder = make_run_folder(wanted, saving.exist_ok)
+        self._remove_stale_files()
+        if saving.save_txt:
+            (self.folder / "labels").mkdir(exist_ok=True)
+
+    def __enter__(self) -> Self:
+        with ExitStack() as files:
+            # Bytes of a file name that are not UTF-8 come out as JSON escapes.
+            text = {"encoding": "utf-8", "errors": "backslashreplace", "newline": ""}
+            self._lines = files.enter_context((self.folder / RESULTS_FILE).open("w", **text))  # type: ignore[call-overload]
+            if self._saving.save_csv:
+                table = files.enter_context((self.folder / "predictions.csv").open("w", **text))  # type: ignore[call-overload]
+                self._table = csv.writer(table)
+                self._table.writerow(["Image Name", "Prediction", "Confidence"])
+            self._files = files.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._files.close()
+
+    def record(self, found: Detections) -> None:
+        """Add an image's rows to the files that all images share."""
+        self._lines.write(json.dumps(found.to_dict(), ensure_ascii=False) + "\n")
+        if self._saving.save_csv:
+            image = _as_text(self._image_name(found))
+            self._table.writerows(
+                [image, _as_text(item.name), f"{item.score:.2f}"] for item in found[::-1]
+            )
+
+    def save_files(self, found: Detections) -> None:
+        """Write an image's own files. This draws on its pixels."""
+        stem = self._stems[str(found.source)]
+        try:
+            if self._saving.save_txt and len(found):
+                rows = _label_rows(found, self._saving.save_conf)
+                _write(self.folder / "labels" / f"{stem}.txt", rows.encode())
+            if self._saving.save_crop:
+                self._save_crops(found, stem)
+            if not self._saving.nosave:
+                path, pixels = self.folder / self._image_name(found), found.image
+                pixels = np.require(pixels, requirements="W")
+                draw_in_place(pixels, found, self._style)
+                _write(path, encode_image(pixels, path.suffix))
+        except (OSError, ValueError) as error:
+            raise ImageError(f"{found.source}: cannot save its results: {reason(error)}") from error
+
+    def _image_name(self, found: Detections) -> str:
+        suffix = Path(str(found.source)).suffix
+        return self._stems[str(found.source)] + (
+            suffix if suffix.lower() in IMAGE_SUFFIXES else ".jpg"
+        )
+
+    def _save_crops(self, found: Detections, stem: str) -> None:
+        pixels, last_number = found.image, Counter[str]()
+        for item in found[::-1]:
+            folder = self.folder / "crops" / safe_name(item.name)
+            folder.mkdir(parents=True, exist_ok=True)
+            # STEM, STEM-2, STEM-3, passing over any that is another image's stem.
+            number = last_number[fold(folder.name)] = next(
+                number
+                for number in count(last_number[fold(folder.name)] + 1)
+                if number == 1 or fold(f"{stem}-{number}") not in self._taken
+            )
+            box = corners_to_center(np.rint(item.box))
+            half = (box[2:] * _CROP_GROWTH + _CROP_MARGIN) / 2
+            (x1, y1), (x2, y2) = np.array([box[:2] - half, box[:2] + half]).astype(int).clip(0)
+            name = f"{stem}.jpg" if number == 1 else f"{stem}-{number}.jpg"
+            _write(folder / name, encode_image(pixels[y1:y2, x1:x2]))
+
+    def _remove_stale_files(self) -> None:
+        """Remove what an earlier run wrote for these images, since this one may find less."""
+        ours = set(self._stems.values())
+        if self._saving.save_txt:
+            for path in list(self.folder.glob("labels/*.txt")):
+                if path.stem in ours:
+                    path.unlink()
+        if self._saving.save_crop:
+            for folder in list(self.folder.glob("crops/*/")):
+                present = {path.stem for path in folder.glob("*.jpg")}
+                for stem in present & ours:
+                    # An image's crops are numbered without gaps, but for other images' stems.
+                    names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+                    for name in names:
+                        if name not in present and name not in ours:
+                            break
+                        (folder / f"{name}.jpg").unlink(missing_ok=True)
+
+
+def _refuse_own_data(folder: Path, images: Sequence[str]) -> None:
+    target = folder.resolve()
+    homes = {os.path.dirname(os.path.realpath(image)) for image in images}  # noqa: PTH120
+    homes |= {os.path.realpath(parent) for parent in {Path(image).parent for image in images}}
+    if any(Path(home).is_relative_to(target) for home in homes):
+        raise SettingsError(f"{folder} holds the input images, so results cannot be written there")
+
+
+def _write(path: Path, content: bytes) -> None:
+    path.unlink(missing_ok=True)  # so that a link left here is replaced and not written through
+    path.write_bytes(content)
+
+
+def _label_rows(found: Detections, with_scores: bool) -> str:
+    """Rows as YOLOv5 writes them: worst first, with corners rounded to whole pixels."""
+    assert found.scores is not None
+    boxes = corners_to_center(np.rint(found.boxes)) / ([found.width, found.height] * 2)
+    rows = np.column_stack([found.labels, boxes, found.scores])[::-1, : 6 if with_scores else 5]
+    return "".join(" ".join(f"{value:g}" for value in row) + "\n" for row in rows.tolist())
+
+
+def _as_text(cell: str) -> str:
+    """Stop a spreadsheet from running a cell as a formula."""
+    return f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
