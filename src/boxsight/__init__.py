@@ -1,30 +1,21 @@
 """Object detection behind one interface."""
 
-from boxsight.api import load
-from boxsight.card import Card
-from boxsight.errors import BoxsightError, ImageError, ModelError, SettingsError, SourceError
-from boxsight.inference.detections import Detections
-from boxsight.inference.model import Model
-from boxsight.media.drawing import Style, draw, plot_boxes
-from boxsight.media.images import read_image
-from boxsight.objects import Object, Objects
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from boxsight.api import *  # noqa: F403
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "BoxsightError",
-    "Card",
-    "Detections",
-    "ImageError",
-    "Model",
-    "ModelError",
-    "Object",
-    "Objects",
-    "SettingsError",
-    "SourceError",
-    "Style",
-    "draw",
-    "load",
-    "plot_boxes",
-    "read_image",
-]
+
+def __getattr__(name: str) -> Any:
+    # On first use, so that the command can prepare the process before NumPy starts its threads.
+    api = import_module("boxsight.api")
+    if name != "__all__" and name not in api.__all__:
+        raise AttributeError(f"module 'boxsight' has no attribute {name!r}")
+    return getattr(api, name)
+
+
+def __dir__() -> list[str]:
+    return [*__getattr__("__all__"), "__version__"]

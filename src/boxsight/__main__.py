@@ -1,4 +1,31 @@
-from boxsight.cli.main import main
+"""The command's process: a quick start and a quick end around `cli.main`."""
+
+import atexit
+import gc
+import os
+import sys
+from contextlib import suppress
+from typing import NoReturn
+
+
+def run() -> NoReturn:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin for 0.1 s
+    # OpenVINO's converter is optional, unused here, and most of the time that importing it takes.
+    sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
+    gc.disable()  # imports make many objects and no garbage
+    from boxsight.cli.main import main
+
+    gc.freeze()
+    gc.enable()
+    status = main()
+
+    # Every file is closed. Freeing each compiled graph and module in turn would only add 0.1 s.
+    atexit._run_exitfuncs()
+    with suppress(BrokenPipeError):
+        sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
+
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    run()

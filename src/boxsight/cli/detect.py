@@ -8,14 +8,14 @@ from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
 
-from boxsight.api import load
+from boxsight.loading import load
 from boxsight.cli.flags import as_flags
 from boxsight.cli.terminal import note, plural, progress, say
 from boxsight.errors import BoxsightError, SettingsError
 from boxsight.hub.catalog import DEFAULT_MODEL
 from boxsight.inference.detections import Detections
 from boxsight.inference.options import Options, make_rules
-from boxsight.inference.runner import Precision
+from boxsight.inference.compiler import Precision
 from boxsight.media.drawing import Style
 from boxsight.media.sources import SAMPLES, list_images
 from boxsight.objects import describe_counts

@@ -1,7 +1,6 @@
 """The predictor: images in, detections out, for every family."""
 
 import os
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import replace
 from functools import partial
@@ -10,13 +9,14 @@ from typing import Any
 import cv2
 import numpy as np
 
-from boxsight.card import Card
 from boxsight.errors import BoxsightError, ImageError
 from boxsight.geometry.placement import place
+from boxsight.inference.compiler import Compiler
 from boxsight.inference.detections import Detections
 from boxsight.inference.options import Options, Rules, make_rules
-from boxsight.inference.pipeline import Batch, run_in_order
-from boxsight.inference.runner import Fixed, Found, Graph, Runner
+from boxsight.inference.pipeline import Chunk, run_in_order
+from boxsight.inference.runner import Runner
+from boxsight.inference.schedule import Schedule, Streak
 from boxsight.inference.selection import first_k, select
 from boxsight.media.images import ImageLike, decode, read_size
 from boxsight.media.resize import to_canvas
@@ -25,31 +25,19 @@ from boxsight.media.sources import list_images
 Hook = Callable[[Detections], object]
 Outcome = Detections | BoxsightError
 
-# Each stream holds its own activations, so a large machine gives each several cores instead.
-_MAX_STREAMS = 16
-# Files are run grouped by input shape, within windows of this many: a change of shape is costly.
-_WINDOW = 512
-
 
 class Model:
     """A loaded detector. Make one with `boxsight.load`. Threads may share it."""
 
-    def __init__(self, runner: Runner, name: str) -> None:
-        self.name = name
-        self._runner = runner
-        self._streak = _Streak()
-
-    @property
-    def card(self) -> Card:
-        return self._runner.card
-
-    @property
-    def class_names(self) -> tuple[str, ...]:
-        return self.card.class_names
-
-    @property
-    def precision(self) -> str:
-        return self._runner.precision
+    def __init__(self, compiler: Compiler, name: str) -> None:
+        self.name, self.card, self.precision = name, compiler.card, compiler.precision
+        self.class_names = self.card.class_names
+        cores = cv2.getNumberOfCPUs()  # this allows for affinity and container quotas
+        self._schedule = Schedule(cores, compiler.megabytes)
+        lanes = self._schedule.lanes
+        self._latency = Runner(compiler, lanes=1, threads=cores)
+        self._throughput = Runner(compiler, lanes, threads=cores // lanes)
+        self._streak = Streak()
 
     def __repr__(self) -> str:
         return f"Model({self.name!r}, {len(self.class_names)} classes, {self.precision})"
@@ -62,7 +50,7 @@ class Model:
         if isinstance(image, list | tuple) or (_is_path(image) and os.path.isdir(image)):  # noqa: PTH112
             raise ImageError("a call takes one image; for many, use model.stream(...)")
         rules = make_rules(Options.from_keywords(options), self.card)
-        return self._detect(image, rules, streams=1, streak=self._streak)
+        return self._detect(image, rules, self._latency, self._streak)
 
     def stream(
         self,
@@ -89,41 +77,31 @@ class Model:
     def _outcomes(
         self, images: Iterable[ImageLike], rules: Rules, each: Hook | None
     ) -> Iterator[Outcome]:
-        cores = cv2.getNumberOfCPUs()  # this allows for affinity and container quotas
-        streams = min(cores, _MAX_STREAMS)
-        if isinstance(images, Sized) and len(images) < 2 * streams:
-            streams = 1  # too few to fill the streams, so each image gets all the cores
-        job = partial(self._attempt, rules=rules, streams=streams, each=each)
+        workers = self._schedule.lanes
+        few = isinstance(images, Sized) and len(images) < 2 * workers  # too few to fill the lanes
+        job = partial(self._attempt, rules, self._latency if few else self._throughput, each)
         if isinstance(images, Sequence) and all(map(_is_path, images)):
-            windows = (images[start : start + _WINDOW] for start in range(0, len(images), _WINDOW))
-            grouped = (self._by_shape(window, job, rules, streams) for window in windows)
-            return run_in_order(grouped, cores, ahead=1)
-        streak = _Streak()
+            size = self._schedule.window
+            windows = (images[start : start + size] for start in range(0, len(images), size))
+            chunked = (self._by_shape(window, rules, job) for window in windows)
+            return run_in_order(chunked, workers, ahead=1)
+        streak = Streak()
         # Copied now, since a camera loop may fill the same array again before a worker reads it.
-        singles = ([(0, partial(job, _snapshot(image), streak=streak))] for image in images)
-        return run_in_order(singles, cores, ahead=2 * cores)
+        singles = ([[(0, partial(job, _snapshot(image), streak))]] for image in images)
+        return run_in_order(singles, workers, ahead=2 * workers)
 
     def _by_shape(
-        self, paths: Sequence[Any], job: Callable[..., Outcome], rules: Rules, streams: int
-    ) -> Batch[Outcome]:
-        groups: dict[tuple[int, int] | None, list[int]] = defaultdict(list)
-        for index, path in enumerate(paths):
-            try:
-                groups[place(*read_size(path), rules.resize).canvas].append(index)
-            except ImageError:  # its job will report it
-                groups[None].append(index)
-        for canvas, indices in groups.items():
-            # Loaded here, while the workers are busy with the group before.
-            graph = self._graph(streams, canvas, len(indices), rules) if canvas else None
-            yield from ((index, partial(job, paths[index], graph=graph)) for index in indices)
+        self, paths: Sequence[Any], rules: Rules, job: Callable[..., Outcome]
+    ) -> Iterator[Chunk[Outcome]]:
+        shapes = [_canvas_of(path, rules) for path in paths]
+        for indices, specialise in self._schedule.chunks(shapes):
+            yield [(index, partial(job, paths[index], specialise)) for index in indices]
 
-    def _graph(self, streams: int, canvas: tuple[int, int], uses: int, rules: Rules) -> Graph:
-        fix = uses >= self._runner.worth_fixing
-        return self._runner.graph(streams, Fixed(*canvas, first_k(rules.conf)) if fix else None)
-
-    def _attempt(self, image: ImageLike, each: Hook | None, **arguments: Any) -> Outcome:
+    def _attempt(
+        self, rules: Rules, runner: Runner, each: Hook | None, image: Any, common: bool | Streak
+    ) -> Outcome:
         try:
-            detections = self._detect(image, **arguments)
+            detections = self._detect(image, rules, runner, common)
             if each:
                 each(detections)
         except ImageError as error:
@@ -131,25 +109,17 @@ class Model:
         return replace(detections, pixels=None) if detections.source else detections
 
     def _detect(
-        self,
-        image: ImageLike,
-        rules: Rules,
-        streams: int,
-        graph: Graph | None = None,
-        streak: "_Streak | None" = None,
+        self, image: ImageLike, rules: Rules, runner: Runner, common: bool | Streak
     ) -> Detections:
+        """`common` says whether this image's shape is, or is a streak that can tell."""
         pixels, damage = decode(image)
         height, width = pixels.shape[:2]
         placement = place(height, width, rules.resize)
         canvas = to_canvas(pixels, placement, rules.resize.antialias)
-        uses = streak.extend(placement.canvas) if streak else 1
-        planned = graph or self._graph(streams, placement.canvas, uses, rules)
-
-        def find(k: int) -> Found:
-            fits = planned.fixed in (None, (*placement.canvas, k))
-            return (planned if fits else self._runner.graph(streams)).run(canvas, k)
-
-        found, kept = select(find, rules)
+        if isinstance(common, Streak):
+            common = common.extend(placement.canvas) >= self._schedule.worth_specialising
+        usual_k = first_k(rules.conf) if common else None
+        found, kept = select(lambda k: runner.run(canvas, k, specialise=k == usual_k), rules)
         return Detections(
             placement.to_original(found.boxes[kept]),
             found.labels[kept],
@@ -163,16 +133,11 @@ class Model:
         )
 
 
-class _Streak:
-    """Counts how many images in a row have had the same input shape."""
-
-    def __init__(self) -> None:
-        self._last: tuple[tuple[int, int] | None, int] = None, 0
-
-    def extend(self, canvas: tuple[int, int]) -> int:
-        last, count = self._last
-        self._last = canvas, (count := count + 1 if canvas == last else 1)
-        return count
+def _canvas_of(path: Any, rules: Rules) -> tuple[int, int] | None:
+    try:
+        return place(*read_size(path), rules.resize).canvas
+    except ImageError:  # its job will report it
+        return None
 
 
 def _is_path(image: object) -> bool:

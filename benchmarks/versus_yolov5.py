@@ -1,0 +1,135 @@
+"""boxsight against YOLOv5's detect.py, with the same weights and flags. Linux only.
+
+YOLOv5 runs from a checkout and an environment of its own, on copies, and with no network.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from measure import BOXSIGHT, compare, images_in, print_machine, run
+from scoring import coco_ap, matched_labels, read_results
+
+LABELS_ONLY = ["--nosave", "--save-txt", "--save-conf"]
+PEER_ENVIRONMENT = {
+    "YOLO_OFFLINE": "1",
+    "YOLO_AUTOINSTALL": "false",
+    "OPENVINO_TELEMETRY_OPTOUT": "1",
+    "NNCF_CI": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+}
+
+
+class Contest:
+    def __init__(self, arguments: argparse.Namespace, scratch: Path) -> None:
+        self.scratch, self.repeats = scratch, arguments.repeats
+        self.checkout = arguments.yolov5.absolute()
+        self.python = ["unshare", "-rn", arguments.python.absolute()]
+        self.weights = Path(shutil.copyfile(arguments.weights, scratch / arguments.weights.name))
+        self.images = scratch / "images"
+        self.images.mkdir()
+        for path in images_in(arguments.images):
+            shutil.copyfile(path, self.images / path.name)
+
+    def flags(self, name: str, source: Path, *more: str) -> list:
+        return ["--source", source, "--project", self.scratch, "--name", name, *more]
+
+    def ours(self, name: str, source: Path, *more: str) -> list:
+        return [*BOXSIGHT, "detect", "--weights", self.weights, *self.flags(name, source, *more)]
+
+    def theirs(self, name: str, source: Path, *more: str, weights: Path | None = None) -> list:
+        script = [*self.python, self.checkout / "detect.py", "--weights", weights or self.weights]
+        return [*script, *self.flags(name, source, *more)]
+
+    def export(self, *more: str) -> Path:
+        before = set(self.scratch.glob("*_openvino_model"))
+        script = [*self.python, self.checkout / "export.py", "--weights", self.weights]
+        run([*script, "--include", "openvino", *more])
+        (folder,) = set(self.scratch.glob("*_openvino_model")) - before
+        return folder
+
+    def duel(self, title: str, source: Path, *more: str) -> None:
+        commands = {"boxsight": self.ours, "YOLOv5": self.theirs}
+        lines = {name: command("run", source, *more) for name, command in commands.items()}
+        compare(title, lines, self.repeats)
+
+    def folder(self) -> None:
+        data = self.scratch / "calibration.yaml"
+        data.write_text(
+            json.dumps({"train": str(self.images), "val": str(self.images), "names": ["any"]})
+        )
+        exports = {
+            "OpenVINO": self.export(),
+            "OpenVINO int8": self.export("--int8", "--data", data),
+        }
+        job = "run", self.images, *LABELS_ONLY
+        commands = {
+            "boxsight": self.ours(*job),
+            "boxsight, fp32": self.ours(*job, "--precision", "fp32"),
+            "YOLOv5": self.theirs(*job),
+            **{
+                f"YOLOv5, {name}": self.theirs(*job, weights=path) for name, path in exports.items()
+            },
+        }
+        compare(f"{len(images_in(self.images))} images, labels only", commands, self.repeats)
+
+    def saved(self) -> None:
+        self.duel("The same, annotated images saved", self.images)
+
+    def single(self) -> None:
+        self.duel("One image", images_in(self.images)[0])
+
+    def large(self) -> None:
+        large = self.scratch / "large"
+        run([sys.executable, Path(__file__).with_name("photographs.py"), self.images, large, 60])
+        self.duel("60 12-megapixel photographs, annotated images saved", large)
+        self.duel("The same, labels only", large, *LABELS_ONLY)
+
+    def agreement(self) -> None:
+        run(self.theirs("theirs", self.images, *LABELS_ONLY))
+        print("\nYOLOv5's boxes with a match of the same class")
+        for precision in ("fp32", "auto"):
+            run(self.ours(precision, self.images, *LABELS_ONLY, "--precision", precision))
+            folders = (self.scratch / name / "labels" for name in ("theirs", precision))
+            matched, theirs, ours = matched_labels(*folders, min_iou=0.9)
+            print(
+                f"  {precision}: {matched} of {theirs} at IoU 0.9 ({matched / theirs:.2%}); we have {ours}"
+            )
+
+    def accuracy(self, annotations: Path) -> None:
+        print("\nCOCO AP at --conf 0.001 --iou 0.65, one class a box")
+        flags = ["--nosave", "--conf", "0.001", "--iou", "0.65", "--max-det", "300"]
+        for precision in ("fp32", "auto"):
+            name = f"ap-{precision}"
+            run(self.ours(name, self.images, *flags, "--precision", precision))
+            print(f"  {precision}: {coco_ap(read_results(self.scratch / name), annotations):.2f}")
+
+
+def main() -> None:
+    parts = ["folder", "saved", "single", "large", "agreement"]  # the last imports torch
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--yolov5", type=Path, required=True, help="its checkout")
+    parser.add_argument("--python", type=Path, required=True, help="its environment's Python")
+    parser.add_argument("--weights", type=Path, required=True)
+    parser.add_argument("--images", type=Path, required=True)
+    parser.add_argument("--annotations", type=Path, help="a COCO file, to measure AP too")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    arguments = parser.parse_args()
+    os.environ.update(PEER_ENVIRONMENT)
+    print_machine()
+    with tempfile.TemporaryDirectory() as scratch:
+        contest = Contest(arguments, Path(scratch))
+        for part in parts:
+            if part in arguments.only:
+                getattr(contest, part)()
+        if arguments.annotations:
+            contest.accuracy(arguments.annotations)
+
+
+if __name__ == "__main__":
+    main()

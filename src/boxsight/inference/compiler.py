@@ -1,0 +1,127 @@
+"""Compiles an exported graph with OpenVINO. Each compiled form is made once and kept on disk."""
+
+import hashlib
+import threading
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, get_args
+
+import numpy as np
+
+from boxsight.card import METADATA_KEY, Card
+from boxsight.errors import ModelError, SettingsError
+from boxsight.files import atomic_write, cache_folder
+from boxsight.privacy import disable_telemetry
+
+Precision = Literal["auto", "bf16", "fp32"]
+
+
+class Fixed(NamedTuple):
+    """The one input that a graph is specialised for."""
+
+    height: int
+    width: int
+    k: int
+
+
+@cache
+def openvino() -> Any:
+    disable_telemetry()
+    import openvino
+
+    return openvino
+
+
+@cache
+def _core() -> Any:
+    return openvino().Core()
+
+
+def resolve_precision(precision: Precision) -> Literal["bf16", "fp32"]:
+    """What `precision` means on this processor."""
+    if precision not in get_args(Precision):
+        raise SettingsError(f"precision must be auto, bf16 or fp32, not {precision!r}")
+    has_bf16 = "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    if precision == "bf16" and not has_bf16:
+        raise SettingsError("this processor has no bf16 instructions; use fp32")
+    return "bf16" if has_bf16 and precision != "fp32" else "fp32"
+
+
+def cause(error: RuntimeError) -> str:
+    """OpenVINO lists the source files that an error passed through, and then the cause."""
+    return str(error).strip().splitlines()[-1]
+
+
+class Compiler:
+    """An ONNX file with a card."""
+
+    def __init__(self, path: Path, precision: Literal["bf16", "fp32"]) -> None:
+        self.path, self.precision = path.absolute(), precision
+        self.megabytes = path.stat().st_size / 1e6
+        with path.open("rb") as file:
+            content = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        self._folder = cache_folder("compiled") / content
+        self._network: Any = None
+        self._reading = threading.Lock()
+        self.card = Card.from_json(self._card_text())
+
+    def compile(self, threads: int, fixed: Fixed | None) -> Any:
+        """A graph that runs one image at a time, on the calling thread and `threads - 1` more."""
+        core = _core()
+        config = {
+            # Always stated: left alone, OpenVINO picks a 16-bit type by itself.
+            "INFERENCE_PRECISION_HINT": {"bf16": "bf16", "fp32": "f32"}[self.precision],
+            "NUM_STREAMS": 1,
+            "INFERENCE_NUM_THREADS": threads,
+            "ENABLE_CPU_PINNING": False,  # pinned, all graphs would fight over the first cores
+        }
+        processor = [
+            core.get_property("CPU", name)
+            for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")
+        ]
+        identity = repr((openvino().__version__, processor, self.precision, fixed))
+        blob = self._folder / f"{hashlib.sha256(identity.encode()).hexdigest()[:16]}.blob"
+        with suppress(OSError, RuntimeError):  # not there yet, or spoilt
+            return core.import_model(openvino().tensor_from_file(blob), "CPU", config)
+        try:
+            compiled = core.compile_model(self._specialise(fixed), "CPU", config)
+        except RuntimeError as error:
+            raise ModelError(f"OpenVINO cannot compile the model: {cause(error)}") from error
+        _keep(blob, compiled.export_model().getbuffer())
+        return compiled
+
+    def _read(self) -> Any:
+        with self._reading:
+            try:
+                self._network = self._network or _core().read_model(self.path)
+            except RuntimeError as error:
+                raise ModelError("not a readable ONNX file") from error
+            return self._network.clone()
+
+    def _card_text(self) -> str:
+        copy = self._folder / "card.json"  # saves parsing the whole ONNX file
+        with suppress(OSError):
+            return copy.read_text(encoding="utf-8")
+        network = self._read()
+        if not network.has_rt_info(["framework", METADATA_KEY]):
+            raise ModelError("it has no boxsight card; give the .pt that it was exported from")
+        text: str = network.get_rt_info(["framework", METADATA_KEY]).astype(str)
+        _keep(copy, text.encode())
+        return text
+
+    def _specialise(self, fixed: Fixed | None) -> Any:
+        network = self._read()
+        if fixed:
+            k = network.get_parameters()[1]
+            k.output(0).replace(openvino().opset13.constant(np.array(fixed.k)).output(0))
+            network.remove_parameter(k)
+        height, width = fixed[:2] if fixed else (-1, -1)
+        network.reshape({"images": [1, height, width, 3]})
+        return network
+
+
+def _keep(path: Path, content: bytes | memoryview) -> None:
+    # A cache that cannot be written costs time and nothing else.
+    with suppress(OSError), atomic_write(path) as scratch:
+        scratch.write_bytes(content)
