@@ -46,6 +46,7 @@ class Card:
     nms: NmsRule
     conf: float
     licence: str
+    bf16_safe: bool = True  # whether `auto` precision may use bf16
     format_version: int = FORMAT_VERSION
 
     def to_json(self) -> str:

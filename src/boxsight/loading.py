@@ -8,8 +8,8 @@ from pathlib import Path
 from boxsight.errors import ModelError, reason
 from boxsight.hub.catalog import DEFAULT_MODEL
 from boxsight.hub.locate import Checkpoint, locate
+from boxsight.inference.compiler import Compiler, Precision, check_precision
 from boxsight.inference.model import Model
-from boxsight.inference.compiler import Compiler, Precision, resolve_precision
 from boxsight.privacy import disable_telemetry
 
 _log = logging.getLogger("boxsight")
@@ -22,15 +22,15 @@ def load(model: str | os.PathLike[str] = DEFAULT_MODEL, precision: Precision = "
     The first load of a checkpoint converts it, which needs the `torch` extra. Later loads read
     the conversion from the cache, and import no torch.
 
-    `precision` is `auto` (bf16 where the processor has it, else fp32), `bf16` or `fp32`.
+    `precision` is `auto` (bf16 where the processor has it and it suits the model), `bf16` or `fp32`.
     """
-    resolved = resolve_precision(precision)
+    check_precision(precision)
     try:
         checkpoint = locate(model)
         graph = checkpoint.graph()
         if not graph.exists():
             _convert(checkpoint, graph, os.fspath(model))
-        return Model(Compiler(graph, resolved), name=os.fspath(model))
+        return Model(Compiler(graph, precision), name=os.fspath(model))
     except (ModelError, OSError) as error:
         raise ModelError(f"{model}: {reason(error)}") from error
 
@@ -40,11 +40,11 @@ def _convert(checkpoint: Checkpoint, graph: Path, name: str) -> None:
     try:
         with _converting:
             if not graph.exists():
-                _log.info("Converting %s for this machine. This is done once.", name)
+                _log.info("Converting %s. This is done once.", name)
                 from boxsight.export.convert import convert
 
                 convert(checkpoint, graph)
     except ImportError as error:
         raise ModelError(
-            f"converting it needs the torch extra, once: pip install 'boxsight[torch]' ({error})"
+            f"converting it needs boxsight's torch extra, which is not installed ({reason(error)})"
         ) from error

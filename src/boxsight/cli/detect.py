@@ -8,14 +8,14 @@ from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
 
-from boxsight.loading import load
 from boxsight.cli.flags import as_flags
 from boxsight.cli.terminal import note, plural, progress, say
 from boxsight.errors import BoxsightError, SettingsError
 from boxsight.hub.catalog import DEFAULT_MODEL
+from boxsight.inference.compiler import Precision
 from boxsight.inference.detections import Detections
 from boxsight.inference.options import Options, make_rules
-from boxsight.inference.compiler import Precision
+from boxsight.loading import load
 from boxsight.media.drawing import Style
 from boxsight.media.sources import SAMPLES, list_images
 from boxsight.objects import describe_counts
@@ -63,7 +63,8 @@ def detect(
         sources: Images, folders, globs or .txt lists. With none, three sample photographs.
         source: The same, as a flag.
         model: A name from `boxsight models`, a YOLOv5 .pt, or a Hugging Face id or folder.
-        precision: `auto` is bf16 where the processor has it, and fp32 elsewhere.
+            By default, detr-r50.
+        precision: The default, `auto`, is bf16 where the processor has it and it suits the model.
         half: 16 bits where the processor has them: the same as `--precision auto`.
         device: Only `cpu` for now.
     """

@@ -19,8 +19,9 @@ app = App(
     name="boxsight",
     help="Find objects in images.",
     version=__version__,
-    default_parameter=Parameter(negative=()),
+    default_parameter=Parameter(negative=(), show_default=False),
     result_action="return_value",
+    suppress_keyboard_interrupt=False,
 )
 app.command(detect)
 app.command(models)

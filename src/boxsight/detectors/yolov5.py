@@ -1,6 +1,6 @@
 """YOLOv5: a CSP backbone and neck, and a head with a few anchors in every cell of each level.
 
-Shape letters: B images, L levels, A anchors a cell, C classes, K candidates.
+Shape letters: B images, L levels, A anchors a cell, C classes, M chosen cells.
 """
 
 from collections.abc import Callable
@@ -76,52 +76,45 @@ class Head(nn.Module):
 
     def forward(self, maps: list[Tensor], k: int) -> Candidates:
         # A score is at most its objectness. So only objectness is computed everywhere, and boxes
-        # and classes, which are 99% of the outputs, only for the K anchors where it is highest.
+        # and classes, which are 99% of the outputs, only in the M cells where it is highest.
         convs = [conv for conv in self.m if isinstance(conv, nn.Conv2d)]
         dense = [self._objectness(conv, level) for conv, level in zip(convs, maps, strict=True)]
-        objectness, chosen = top_k(torch.cat(dense, 1), k)  # (B, K)
-        cell, anchor = _divmod(chosen, self.per_cell)
+        objectness, cell = top_k(torch.cat(dense, 1), (k + self.per_cell - 1) // self.per_cell)
 
-        # Every level answers for every chosen anchor, and the level that owns it is kept.
+        # Every level answers for every chosen cell, and the level that owns it is kept.
         for number, (conv, level) in enumerate(zip(convs, maps, strict=True)):
             height, width = level.shape[2:]
             own_cell = cell.clamp(0, height * width - 1)
             features = gather_rows(level.permute(0, 2, 3, 1).flatten(1, 2), own_cell)
             own_logits = functional.linear(features, conv.weight.flatten(1), conv.bias)
-            row, column = _divmod(own_cell, width)
-            own_place = torch.stack([column, row, torch.full_like(row, number)], -1)
+            row = torch.div(own_cell, width, rounding_mode="trunc")
+            own_place = torch.stack([own_cell - row * width, row, torch.full_like(row, number)], -1)
             if number == 0:
-                logits, place = own_logits, own_place  # (B, K, A * (5 + C)) and (B, K, 3)
+                logits, place = own_logits, own_place  # (B, M, A * (5 + C)) and (B, M, 3)
             else:
                 reached = (cell >= 0)[..., None]
                 logits = torch.where(reached, own_logits, logits)
                 place = torch.where(reached, own_place, place)
             cell = cell - height * width
 
-        rows = torch.arange(anchor.shape[1], device=anchor.device) * self.per_cell + anchor
-        logits = gather_rows(logits.unflatten(2, (self.per_cell, -1)).flatten(1, 2), rows)
-        boxes, scores = self._decode(logits.float().sigmoid(), place, anchor)
-        candidates = best_candidates(boxes, scores, k)
+        sigma = logits.float().sigmoid().unflatten(2, (self.per_cell, self.per_anchor))
+        scores = sigma[..., _OBJECTNESS, None] * sigma[..., _OBJECTNESS + 1 :]
+        candidates = best_candidates(self._boxes(sigma, place), scores.flatten(1, 2), k)
         ceiling = torch.maximum(candidates.ceiling, objectness[:, -1].float().sigmoid())
         return candidates._replace(ceiling=ceiling)
 
     def _objectness(self, conv: nn.Conv2d, level: Tensor) -> Tensor:
-        """The logits of all of a level's anchors, cell by cell: (B, H * W * A)."""
+        """The best logit among each cell's anchors: (B, H * W)."""
         assert conv.bias is not None
         rows = slice(_OBJECTNESS, None, self.per_anchor)
-        logits = functional.conv2d(level, conv.weight[rows], conv.bias[rows])
-        return logits.permute(0, 2, 3, 1).flatten(1)
+        return functional.conv2d(level, conv.weight[rows], conv.bias[rows]).flatten(2).amax(1)
 
-    def _decode(self, sigma: Tensor, place: Tensor, anchor: Tensor) -> tuple[Tensor, Tensor]:
-        """Boxes (B, K, 4) and class scores (B, K, C), from outputs (B, K, 5 + C)."""
-        cell, level = place[..., :2], place[..., 2]
+    def _boxes(self, sigma: Tensor, place: Tensor) -> Tensor:
+        """(B, M * A, 4), from outputs (B, M, A, 5 + C) and each cell's column, row and level."""
+        cell, level = place[..., None, :2], place[..., 2]
         strides = torch.tensor(self.strides, device=sigma.device)[:, None]
-        center = (2 * sigma[..., :2] - 0.5 + cell) * functional.embedding(level, strides)
-        shapes = functional.embedding(level * self.per_cell + anchor, self.anchors.flatten(0, 1))
-        size = (2 * sigma[..., 2:4]) ** 2 * shapes
-        return center_to_corners(torch.cat([center, size], -1)), sigma[..., 4:5] * sigma[..., 5:]
-
-
-def _divmod(indices: Tensor, divisor: int) -> tuple[Tensor, Tensor]:
-    quotient = torch.div(indices, divisor, rounding_mode="trunc")
-    return quotient, indices - quotient * divisor
+        stride = functional.embedding(level, strides)[..., None]
+        anchors = functional.embedding(level, self.anchors.flatten(1)).unflatten(2, (-1, 2))
+        center = (2 * sigma[..., :2] - 0.5 + cell) * stride
+        size = (2 * sigma[..., 2:4]) ** 2 * anchors
+        return center_to_corners(torch.cat([center, size], -1)).flatten(1, 2)

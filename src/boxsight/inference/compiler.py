@@ -38,14 +38,16 @@ def _core() -> Any:
     return openvino().Core()
 
 
-def resolve_precision(precision: Precision) -> Literal["bf16", "fp32"]:
-    """What `precision` means on this processor."""
+def _has_bf16() -> bool:
+    return "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
+def check_precision(precision: Precision) -> None:
+    """Refuse a precision that is unknown, or that this processor lacks."""
     if precision not in get_args(Precision):
         raise SettingsError(f"precision must be auto, bf16 or fp32, not {precision!r}")
-    has_bf16 = "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    if precision == "bf16" and not has_bf16:
+    if precision == "bf16" and not _has_bf16():
         raise SettingsError("this processor has no bf16 instructions; use fp32")
-    return "bf16" if has_bf16 and precision != "fp32" else "fp32"
 
 
 def cause(error: RuntimeError) -> str:
@@ -56,8 +58,8 @@ def cause(error: RuntimeError) -> str:
 class Compiler:
     """An ONNX file with a card."""
 
-    def __init__(self, path: Path, precision: Literal["bf16", "fp32"]) -> None:
-        self.path, self.precision = path.absolute(), precision
+    def __init__(self, path: Path, precision: Precision) -> None:
+        self.path = path.absolute()
         self.megabytes = path.stat().st_size / 1e6
         with path.open("rb") as file:
             content = hashlib.file_digest(file, "sha256").hexdigest()[:32]
@@ -65,6 +67,9 @@ class Compiler:
         self._network: Any = None
         self._reading = threading.Lock()
         self.card = Card.from_json(self._card_text())
+        if precision == "auto":
+            precision = "bf16" if self.card.bf16_safe and _has_bf16() else "fp32"
+        self.precision = precision
 
     def compile(self, threads: int, fixed: Fixed | None) -> Any:
         """A graph that runs one image at a time, on the calling thread and `threads - 1` more."""

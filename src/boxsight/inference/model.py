@@ -1,13 +1,15 @@
 """The predictor: images in, detections out, for every family."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Sized
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import cv2
 import numpy as np
+from PIL.Image import Image
 
 from boxsight.errors import BoxsightError, ImageError
 from boxsight.geometry.placement import place
@@ -59,7 +61,7 @@ class Model:
         each: Hook | None = None,
         on_error: Callable[[BoxsightError], object] | None = None,
         **options: Any,
-    ) -> Iterator[Detections]:
+    ) -> Generator[Detections, None, None]:
         """Detect objects in many images on all cores, and yield the results lazily, in order.
 
         `sources` is a file, folder, glob or `.txt` list, or any iterable of images. `each` is
@@ -72,11 +74,13 @@ class Model:
         if isinstance(sources, str | os.PathLike):
             listing = list_images([sources])
             sources, problems = listing.images, listing.errors
+        elif isinstance(sources, Image) or getattr(sources, "ndim", None) in (2, 3):
+            raise ImageError("a stream takes many images; for one, call model(image)")
         return _sort_out(problems, self._outcomes(sources, rules, each), on_error)
 
     def _outcomes(
         self, images: Iterable[ImageLike], rules: Rules, each: Hook | None
-    ) -> Iterator[Outcome]:
+    ) -> Generator[Outcome, None, None]:
         workers = self._schedule.lanes
         few = isinstance(images, Sized) and len(images) < 2 * workers  # too few to fill the lanes
         job = partial(self._attempt, rules, self._latency if few else self._throughput, each)
@@ -150,18 +154,19 @@ def _snapshot(image: Any) -> Any:
 
 def _sort_out(
     problems: Sequence[BoxsightError],
-    outcomes: Iterator[Outcome],
+    outcomes: Generator[Outcome, None, None],
     on_error: Callable[[BoxsightError], object] | None,
-) -> Iterator[Detections]:
+) -> Generator[Detections, None, None]:
     errors: list[BoxsightError] = []
     report = on_error or errors.append
     for problem in problems:
         report(problem)
-    for outcome in outcomes:
-        if isinstance(outcome, Detections):
-            yield outcome
-        else:
-            report(outcome)
+    with closing(outcomes):
+        for outcome in outcomes:
+            if isinstance(outcome, Detections):
+                yield outcome
+            else:
+                report(outcome)
     if errors:
         more = f" (and {len(errors) - 1:,} more)" if errors[1:] else ""
         raise type(errors[0])(f"{errors[0]}{more}")

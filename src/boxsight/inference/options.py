@@ -35,7 +35,7 @@ class Options:
     iou: float | None = setting(
         None, "NMS drops boxes that overlap more. YOLOv5: 0.45; DETR: no NMS.", "--iou-thres"
     )
-    max_det: int = setting(1000, "The most objects to keep in one image.")
+    max_det: int = setting(1000, "The most objects to keep in one image. By default, 1000.")
     classes: Sequence[int | str] | int | str | None = setting(
         None, "Keep only these classes, by name or number.", flag_type=list[str] | None
     )

@@ -1,48 +1,69 @@
 """Runs jobs on worker threads, and gives their results in order."""
 
+import atexit
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future
+from queue import SimpleQueue
 from typing import TypeVar
 
 T = TypeVar("T")
 
 # Jobs that one worker does in turn, each with its place among its batch's results.
 Chunk = list[tuple[int, Callable[[], T]]]
+_Work = deque[tuple[Future[T], Callable[[], T]]]
 
 
-def run_in_order(batches: Iterable[Iterable[Chunk[T]]], workers: int, ahead: int) -> Iterator[T]:
+def run_in_order(
+    batches: Iterable[Iterable[Chunk[T]]], workers: int, ahead: int
+) -> Generator[T, None, None]:
     """Yield every job's result, with at most `ahead` batches started beyond the one awaited.
 
     Closing the iterator drops the jobs that have not begun.
     """
-    pool = ThreadPoolExecutor(workers, thread_name_prefix="boxsight")
+    queue: SimpleQueue[_Work[T] | None] = SimpleQueue()
     stop = threading.Event()
+    threads = [
+        threading.Thread(target=_work, args=(queue, stop), daemon=True) for _ in range(workers)
+    ]
+
+    def shut_down() -> None:
+        stop.set()
+        for _ in threads:
+            queue.put(None)
+        for thread in threads:
+            if thread is not threading.current_thread():  # a worker may collect a dropped stream
+                thread.join()
+
+    for thread in threads:
+        thread.start()
+    # An executor would finish every queued job before it let a program with an open stream exit.
+    atexit.register(shut_down)
     pending: deque[deque[Future[T]]] = deque()
     try:
         for batch in batches:
             futures: dict[int, Future[T]] = {}
             for chunk in batch:
-                work = deque((futures.setdefault(place, Future()), job) for place, job in chunk)
-                pool.submit(_work, work, stop)
+                queue.put(deque((futures.setdefault(place, Future()), job) for place, job in chunk))
             pending.append(deque(futures.pop(place) for place in sorted(futures)))
             if len(pending) > ahead:
                 yield from _drain(pending.popleft())
         while pending:
             yield from _drain(pending.popleft())
     finally:
-        stop.set()
-        pool.shutdown()
+        shut_down()
+        atexit.unregister(shut_down)
 
 
-def _work(jobs: deque[tuple[Future[T], Callable[[], T]]], stop: threading.Event) -> None:
-    while jobs and not stop.is_set():
-        future, job = jobs.popleft()
-        try:
-            future.set_result(job())
-        except BaseException as error:
-            future.set_exception(error)
+def _work(queue: "SimpleQueue[_Work[T] | None]", stop: threading.Event) -> None:
+    while (jobs := queue.get()) is not None:
+        while jobs and not stop.is_set():
+            future, job = jobs.popleft()
+            try:
+                future.set_result(job())
+            except BaseException as error:
+                future.set_exception(error)
 
 
 def _drain(futures: deque[Future[T]]) -> Iterator[T]:

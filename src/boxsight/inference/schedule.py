@@ -33,7 +33,7 @@ class Schedule:
 
         Such a graph saves about 2 ms an image, and a larger one takes longer to load.
         """
-        return max(24, int(2 * self.megabytes))
+        return max(40, int(2 * self.megabytes))
 
     def chunks(self, shapes: Sequence[Hashable]) -> Iterator[tuple[list[int], bool]]:
         """Split a window into runs of one input shape, each for one lane to take whole.

@@ -14,7 +14,7 @@ _GROWTH = 8
 
 def first_k(conf: float) -> int:
     """A number of candidates that is enough for nearly every image, at this threshold."""
-    return 384 if conf >= 0.2 else 1024 if conf >= 0.05 else 4096
+    return 600 if conf >= 0.2 else 1500 if conf >= 0.05 else 4096
 
 
 def select(find: Callable[[int], Found], rules: Rules) -> tuple[Found, NDArray[np.intp]]:

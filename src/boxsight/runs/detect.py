@@ -1,15 +1,16 @@
 """The files of a detect run, laid out as YOLOv5 lays out its own."""
 
 import csv
+import errno
 import json
 import os
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
-from typing import Self
+from typing import Self, TextIO
 
 import numpy as np
 
@@ -35,8 +36,10 @@ class Saving:
     save_crop: bool = setting(False, "Write each object to crops/CLASS/.")
     save_csv: bool = setting(False, "Write predictions.csv.")
     nosave: bool = setting(False, "Do not write annotated images.")
-    project: Path = setting(Path("runs/detect"), "The folder that holds runs.")
-    name: str = setting("exp", "This run's folder. It is numbered if the name is taken.")
+    project: Path = setting(
+        Path("runs/detect"), "The folder that holds runs. By default, runs/detect."
+    )
+    name: str = setting("exp", "This run's folder, numbered if taken. By default, exp.")
     exist_ok: bool = setting(False, "Reuse the folder, replacing these images' results.")
 
 
@@ -47,6 +50,7 @@ class DetectRun:
         self._saving, self._style = saving, style
         self._stems = output_stems(images)
         self._taken = set(map(fold, self._stems.values()))
+        self._unrecorded: dict[str, Detections] = {}
         wanted = saving.project / saving.name
         if saving.exist_ok:
             _refuse_own_data(wanted, images)
@@ -57,21 +61,23 @@ class DetectRun:
 
     def __enter__(self) -> Self:
         with ExitStack() as files:
-            # Bytes of a file name that are not UTF-8 come out as JSON escapes.
-            text = {"encoding": "utf-8", "errors": "backslashreplace", "newline": ""}
-            self._lines = files.enter_context((self.folder / RESULTS_FILE).open("w", **text))  # type: ignore[call-overload]
+            self._lines = files.enter_context(_open_text(self.folder / RESULTS_FILE))
             if self._saving.save_csv:
-                table = files.enter_context((self.folder / "predictions.csv").open("w", **text))  # type: ignore[call-overload]
+                table = files.enter_context(_open_text(self.folder / "predictions.csv"))
                 self._table = csv.writer(table)
                 self._table.writerow(["Image Name", "Prediction", "Confidence"])
             self._files = files.pop_all()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._files.close()
+        with self._files:
+            # Images are not done in order, so a run that is stopped has some still waiting.
+            for source in filter(self._unrecorded.__contains__, self._stems):
+                self.record(self._unrecorded[source])
 
     def record(self, found: Detections) -> None:
         """Add an image's rows to the files that all images share."""
+        self._unrecorded.pop(str(found.source), None)
         self._lines.write(json.dumps(found.to_dict(), ensure_ascii=False) + "\n")
         if self._saving.save_csv:
             image = _as_text(self._image_name(found))
@@ -94,7 +100,10 @@ class DetectRun:
                 draw_in_place(pixels, found, self._style)
                 _write(path, encode_image(pixels, path.suffix))
         except (OSError, ValueError) as error:
+            if getattr(error, "errno", None) == errno.ENOSPC:  # every other image would fail too
+                raise
             raise ImageError(f"{found.source}: cannot save its results: {reason(error)}") from error
+        self._unrecorded[str(found.source)] = replace(found, pixels=None)
 
     def _image_name(self, found: Detections) -> str:
         suffix = Path(str(found.source)).suffix
@@ -144,6 +153,11 @@ def _refuse_own_data(folder: Path, images: Sequence[str]) -> None:
     homes |= {os.path.realpath(parent) for parent in {Path(image).parent for image in images}}
     if any(Path(home).is_relative_to(target) for home in homes):
         raise SettingsError(f"{folder} holds the input images, so results cannot be written there")
+
+
+def _open_text(path: Path) -> TextIO:
+    # Bytes of a file name that are not UTF-8 come out as JSON escapes.
+    return path.open("w", encoding="utf-8", errors="backslashreplace", newline="")
 
 
 def _write(path: Path, content: bytes) -> None:

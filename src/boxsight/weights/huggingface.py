@@ -30,7 +30,7 @@ def import_huggingface(folder: Path, licence: str | None = None) -> tuple[Detr, 
     network, report = transformers.AutoModelForObjectDetection.from_pretrained(
         folder,
         dtype=torch.float32,
-        attn_implementation="sdpa",  # stated, since a config may name a kernel to download
+        attn_implementation="eager",  # stated, since a config may name a kernel to download
         output_loading_info=True,
         **local,
     )
@@ -56,6 +56,8 @@ def import_huggingface(folder: Path, licence: str | None = None) -> tuple[Detr, 
         nms=NmsRule(iou=None, one_class_per_box=background),
         conf=_SOFTMAX_CONF if background else _SIGMOID_CONF,
         licence=licence or "as its publisher states",
+        # The others compute where to sample inside the network, and bf16 moves that by pixels.
+        bf16_safe=model_type == "detr",
     )
     return Detr(network, mean, std, background).eval(), card
 
@@ -63,9 +65,8 @@ def import_huggingface(folder: Path, licence: str | None = None) -> tuple[Detr, 
 def _normalisation(processor: Any) -> tuple[list[float], list[float]]:
     scale = processor.rescale_factor if processor.do_rescale else 1.0
     mean, std = (processor.image_mean, processor.image_std) if processor.do_normalize else (0, 1)
-    return (torch.tensor(mean).expand(3) / scale).tolist(), (
-        torch.tensor(std).expand(3) / scale
-    ).tolist()
+    mean, std = ((torch.tensor(value).expand(3) / scale).tolist() for value in (mean, std))
+    return mean, std
 
 
 def _resize_rule(processor: Any, multiple: int) -> ResizeRule:

@@ -158,6 +158,7 @@ def _focus_as_conv(focus: Any) -> Any:
     conv._parameters["weight"] = phases.permute(0, 3, 4, 2, 5, 1).flatten(4, 5).flatten(2, 3)
     conv.stride = tuple(2 * step for step in conv.stride)
     conv.padding = tuple(2 * pad for pad in conv.padding)
+    block.f = focus.f
     return block
 
 
