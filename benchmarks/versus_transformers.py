@@ -39,8 +39,11 @@ def main() -> None:
     parser.add_argument("--images", type=Path, required=True)
     parser.add_argument("--annotations", type=Path, help="a COCO file, to measure AP too")
     parser.add_argument("--turn", type=int, default=80, help="images in each tool's turn")
+    parser.add_argument("--limit", type=int, help="time only this many images; not with AP")
     arguments = parser.parse_args()
-    paths = images_in(arguments.images)
+    if arguments.limit and arguments.annotations:
+        parser.error("AP needs every image")
+    paths = images_in(arguments.images)[: arguments.limit]
     default, exact = boxsight.load(arguments.model), boxsight.load(arguments.model, "fp32")
     tools = {
         "boxsight, stream": lambda some: [r.to_dict() for r in default.stream(some, conf=0)],

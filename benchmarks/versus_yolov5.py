@@ -96,9 +96,8 @@ class Contest:
             run(self.ours(precision, self.images, *LABELS_ONLY, "--precision", precision))
             folders = (self.scratch / name / "labels" for name in ("theirs", precision))
             matched, theirs, ours = matched_labels(*folders, min_iou=0.9)
-            print(
-                f"  {precision}: {matched} of {theirs} at IoU 0.9 ({matched / theirs:.2%}); we have {ours}"
-            )
+            share = f"{matched} of {theirs} ({matched / theirs:.2%})"
+            print(f"  {precision}: {share} at IoU 0.9; boxsight has {ours}")
 
     def accuracy(self, annotations: Path) -> None:
         print("\nCOCO AP at --conf 0.001 --iou 0.65, one class a box")

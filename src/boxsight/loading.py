@@ -22,7 +22,7 @@ def load(model: str | os.PathLike[str] = DEFAULT_MODEL, precision: Precision = "
     The first load of a checkpoint converts it, which needs the `torch` extra. Later loads read
     the conversion from the cache, and import no torch.
 
-    `precision` is `auto` (bf16 where the processor has it and it suits the model), `bf16` or `fp32`.
+    `precision` is `bf16`, `fp32` or `auto`: bf16 where the processor has it and the model suits it.
     """
     check_precision(precision)
     try:

@@ -21,6 +21,6 @@ def models() -> None:
     console = Console(highlight=False)
     console.print(table)
     console.print(
-        "\nAP is as published, on val2017 at that input size. Pass --img 1280 to the 1280 px models."
+        "\nAP is as published, on val2017 at that size. The 1280 px models need --img 1280."
         "\n--model also takes any YOLOv5 .pt, or a DETR, RT-DETR or D-FINE id or folder."
     )

@@ -17,7 +17,8 @@ def say(text: str) -> None:
 
 def note(text: str) -> None:
     """A line on standard error, clear of any progress bar."""
-    tqdm.write(printable(text), file=sys.stderr, nolock=True)
+    write = tqdm.write if sys.stderr.isatty() else print
+    write(printable(text), file=sys.stderr)
 
 
 def progress(total: int, unit: str) -> Any:

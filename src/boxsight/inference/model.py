@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, S
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 import cv2
 import numpy as np
@@ -19,7 +19,7 @@ from boxsight.inference.options import Options, Rules, make_rules
 from boxsight.inference.pipeline import Chunk, run_in_order
 from boxsight.inference.runner import Runner
 from boxsight.inference.schedule import Schedule, Streak
-from boxsight.inference.selection import first_k, select
+from boxsight.inference.selection import select
 from boxsight.media.images import ImageLike, decode, read_size
 from boxsight.media.resize import to_canvas
 from boxsight.media.sources import list_images
@@ -122,14 +122,16 @@ class Model:
         canvas = to_canvas(pixels, placement, rules.resize.antialias)
         if isinstance(common, Streak):
             common = common.extend(placement.canvas) >= self._schedule.worth_specialising
-        usual_k = first_k(rules.conf) if common else None
-        found, kept = select(lambda k: runner.run(canvas, k, specialise=k == usual_k), rules)
+        first_k = self._schedule.first_k(rules.conf)
+        found, kept = select(
+            lambda k: runner.run(canvas, k, specialise=common and k == first_k), first_k, rules
+        )
         return Detections(
             placement.to_original(found.boxes[kept]),
             found.labels[kept],
             found.scores[kept],
             class_names=self.class_names,
-            source=os.fspath(image) if isinstance(image, str | os.PathLike) else None,
+            source=os.fspath(image) if _is_path(image) else None,
             width=width,
             height=height,
             damage=damage,
@@ -144,7 +146,7 @@ def _canvas_of(path: Any, rules: Rules) -> tuple[int, int] | None:
         return None
 
 
-def _is_path(image: object) -> bool:
+def _is_path(image: object) -> TypeGuard[str | os.PathLike[str]]:
     return isinstance(image, str | os.PathLike)
 
 

@@ -3,7 +3,7 @@
 import atexit
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import TypeVar
@@ -11,7 +11,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 # Jobs that one worker does in turn, each with its place among its batch's results.
-Chunk = list[tuple[int, Callable[[], T]]]
+Chunk = Sequence[tuple[int, Callable[[], T]]]
 _Work = deque[tuple[Future[T], Callable[[], T]]]
 
 

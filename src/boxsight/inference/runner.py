@@ -45,7 +45,7 @@ class Runner:
         height, width = canvas.shape[:2]
         tensor = openvino().Tensor
         # Shared with OpenVINO and not copied, which it allows only for a writeable array.
-        image = np.require(canvas[None], requirements="CW")
+        image = np.require(canvas[None], requirements=["C", "W"])
         with self._borrow(Fixed(height, width, k) if specialise else None) as request:
             request.set_input_tensor(0, tensor(image, shared_memory=True))
             if not specialise:

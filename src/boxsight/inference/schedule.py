@@ -35,6 +35,14 @@ class Schedule:
         """
         return max(40, int(2 * self.megabytes))
 
+    def first_k(self, conf: float) -> int:
+        """A number of candidates that is enough for nearly every image, at this threshold.
+
+        Too few means a second pass, so the costlier the graph, the more are asked for.
+        """
+        usual = 600 if conf >= 0.2 else 1500 if conf >= 0.05 else 4096
+        return usual * max(1, int(self.megabytes / 32))
+
     def chunks(self, shapes: Sequence[Hashable]) -> Iterator[tuple[list[int], bool]]:
         """Split a window into runs of one input shape, each for one lane to take whole.
 

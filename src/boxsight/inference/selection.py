@@ -12,17 +12,11 @@ from boxsight.inference.runner import Found
 _GROWTH = 8
 
 
-def first_k(conf: float) -> int:
-    """A number of candidates that is enough for nearly every image, at this threshold."""
-    return 600 if conf >= 0.2 else 1500 if conf >= 0.05 else 4096
-
-
-def select(find: Callable[[int], Found], rules: Rules) -> tuple[Found, NDArray[np.intp]]:
+def select(find: Callable[[int], Found], k: int, rules: Rules) -> tuple[Found, NDArray[np.intp]]:
     """Candidates from `find(k)`, and the indices of those that are objects, best first.
 
     `k` grows until nothing that was left out could change the answer, so a crowd loses no one.
     """
-    k = first_k(rules.conf)
     while True:
         found = find(k)
         kept = _survivors(found, rules)

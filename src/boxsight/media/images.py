@@ -186,7 +186,7 @@ def _to_8_bits(array: NDArray[Any]) -> Pixels:
 def _orientation(image: Image.Image) -> int:
     try:
         # The base class's method: a PNG's own would decode the whole image to look further.
-        value = Image.Image.getexif(image).get(_ORIENTATION_TAG)
+        value = Image.Image.getexif(image).get(_ORIENTATION_TAG, 1)
     except _DECODER_ERRORS:  # broken EXIF data does not spoil the pixels
         return 1
     return int(value) if value in range(1, 9) else 1

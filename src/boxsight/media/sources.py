@@ -32,7 +32,7 @@ class Listing:
 def list_images(sources: Iterable[str | os.PathLike[str]]) -> Listing:
     """Expand each source, in order. A bad one is noted, and the others are kept."""
     listing = Listing()
-    for source in map(os.fspath, sources):
+    for source in (os.fspath(source) for source in sources):
         before = len(listing.images), len(listing.errors)
         try:
             _add(source, listing)

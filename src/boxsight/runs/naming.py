@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
-from itertools import count
+from itertools import count, takewhile
 from pathlib import PurePath
 
 _UNSAFE = re.compile(r'[<>:"/\\|?*\x00-\x1f]|^[. ]|[. ]$')
@@ -49,7 +49,8 @@ def output_stems(paths: Iterable[str]) -> dict[str, str]:
 
 def _told_apart(group: list[str]) -> list[str]:
     paths = [PurePath(os.path.abspath(path)) for path in group]  # noqa: PTH100
-    shared = len(os.path.commonprefix([path.parent.parts for path in paths]))
+    levels = zip(*(path.parent.parts for path in paths), strict=False)
+    shared = len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
     with_suffix = len({path.parent for path in paths}) < len(paths)
     names = []
     for path in paths:

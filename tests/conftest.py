@@ -1,0 +1,53 @@
+import os
+from pathlib import Path
+
+import pytest
+from checkpoints import colour_network, save_checkpoint
+
+import boxsight
+from boxsight.cli.main import main
+from boxsight.privacy import disable_telemetry
+
+disable_telemetry()  # before any test imports an oracle
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["BOXSIGHT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """Photographs, labels and a checkpoint that cannot be kept in the repository."""
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("BOXSIGHT_TEST_DATA", default))
+    if not folder.is_dir():
+        pytest.skip("no real data: see docs/development.md")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def colour_weights(tmp_path_factory):
+    """A YOLOv5 checkpoint that finds each red, green or blue 8x8 cell. Already converted."""
+    path = save_checkpoint(tmp_path_factory.mktemp("weights") / "colours.pt", colour_network())
+    boxsight.load(path)
+    return path
+
+
+@pytest.fixture(scope="session")
+def colour_model(colour_weights):
+    return boxsight.load(colour_weights)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capfd):
+    """Runs the command in an empty folder, and gives its status, output and error lines."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capfd.readouterr()
+        status = main([str(argument) for argument in arguments])
+        out, err = capfd.readouterr()
+        return status, out, err.splitlines()
+
+    return run

@@ -1,0 +1,35 @@
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from pictures import RED, cells, save
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLE = re.compile(r"```python\n(.*?)```", re.DOTALL)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_examples_run(page, colour_weights, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(colour_weights, "yolov5n.pt")
+    for name in ("photo.jpg", "photos/a.jpg"):
+        save(Path(name), cells((3, 3, RED), width=640))
+    exec("\n".join(EXAMPLE.findall((ROOT / page).read_text(encoding="utf-8"))), {})
+    assert "photo.jpg (640x64): 1 red" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, heading in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text("utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if heading:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+            assert heading in {re.sub(r"[^\w-]", "", h.lower().replace(" ", "-")) for h in headings}
+
+
+def test_ci_runs_the_readmes_test_command():
+    (command,) = re.findall(r"^python3 .*pytest$", PAGES[0].read_text("utf-8"), re.MULTILINE)
+    assert command in (ROOT / ".ci/run").read_text()
