@@ -66,6 +66,12 @@ def test_yolov5s_flags_and_files(detect):
     assert files("in") == ["a.png", "empty.jpg"]
 
 
+@pytest.mark.parametrize("size", [["--img=96"], ["--img", 64, 96]])
+def test_a_source_may_follow_the_size(cli, colour_weights, size):
+    save(Path("~a.png"), SCENE)
+    assert "2 red" in cli("detect", "--model", colour_weights, *size, "~a.png")[1]
+
+
 def test_runs_are_numbered(detect):
     for _ in range(3):
         assert detect("in/a.png", "--nosave")[0] == 0
@@ -186,8 +192,9 @@ def test_a_cached_run_needs_no_torch_and_writes_nothing_at_home(detect, colour_w
     assert not list(home.iterdir())
 
 
-@pytest.mark.skipif(os.name == "nt", reason="sends SIGINT")
-def test_ctrl_c_keeps_what_is_done(detect, colour_weights):
+@pytest.mark.skipif(os.name == "nt", reason="sends signals")
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_stopping_keeps_what_is_done(detect, colour_weights, stop):
     for number in range(3000):
         os.link("in/a.png", f"in/{number}.png")
     command = ["detect", "in", "--weights", colour_weights, "--save-txt", "--nosave"]
@@ -199,7 +206,7 @@ def test_ctrl_c_keeps_what_is_done(detect, colour_weights):
     ) as child:
         while child.poll() is None and not any(RUN.glob("labels/*")):
             time.sleep(0.005)
-        child.send_signal(signal.SIGINT)
+        child.send_signal(stop)
         assert child.stderr.read().strip() == "Stopped. The results so far are kept."
     assert child.returncode == 130
     assert 0 < len(lines()) == len(files(RUN / "labels")) < 3000

@@ -59,6 +59,7 @@ def test_arrays():
     with_alpha = np.dstack([pixels, pixels[..., 0]])
     for same in (pixels / 255, pixels.astype(float), pixels.astype(int), with_alpha):
         np.testing.assert_array_equal(read_image(same), pixels)
+    np.testing.assert_allclose(read_image(pixels / 255 * 1.004), pixels, atol=1)
     assert read_image(pixels[..., 0]).shape == read_image(pixels[::-1, :, ::-1]).shape
 
 

@@ -41,8 +41,9 @@ def test_results_slice_print_and_draw(colour_model, tmp_path):
     assert found._repr_jpeg_().startswith(b"\xff\xd8")
     found.save(tmp_path / "out/b.png")
     np.testing.assert_array_equal(read_image(tmp_path / "out/b.png"), found.draw())
-    with pytest.raises(ImageError, match="overwrite"):
-        found.save(path)
+    for result in (found, colour_model(Image.open(path))):
+        with pytest.raises(ImageError, match="overwrite"):
+            result.save(path)
 
 
 def test_nothing_found(colour_model):
@@ -82,6 +83,8 @@ def test_one_class_a_box(colour_model):
     [
         ({"conf": 25}, "conf must be from 0 to 1"),
         ({"conf": float("nan")}, "conf must be"),
+        ({"conf": "0.5"}, "conf must be"),
+        ({"max_det": 1.5}, "whole number"),
         ({"imgsz": (1, 2, 3)}, "imgsz takes"),
         ({"imgsz": 10**6}, "imgsz must be"),
         ({"classes": ["gren"]}, "did you mean green"),
@@ -130,6 +133,20 @@ def test_a_stream_is_lazy_and_copies_a_reused_buffer(colour_model):
     assert next(drawn) < 96 + 40
     stream.close()
     assert threading.active_count() == threads
+
+
+def test_a_source_may_reuse_a_pil_image_and_may_fail(colour_model):
+    picture, done = Image.new("RGB", (96, 64)), []
+
+    def camera():
+        for number in range(20):
+            picture.paste(Image.fromarray(cells((number % 12, number // 12, RED))))
+            yield picture
+        raise ConnectionError
+
+    with pytest.raises(ConnectionError):
+        done.extend(colour_model.stream(camera(), imgsz=96))
+    assert list(map(number_of, done)) == list(range(20))
 
 
 def test_an_unreadable_image_does_not_stop_a_stream(colour_model, tmp_path):

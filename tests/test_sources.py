@@ -36,6 +36,12 @@ def test_a_folder_is_literal_sorted_and_searched_below():
     assert found("set[1]") == ["set[1]/a.png", "set[1]/b.JPG", "set[1]/더/照片.jpg"]
 
 
+def test_linked_folders_are_followed_once():
+    Path("set1/loop").symlink_to(".")
+    Path("set1/more").symlink_to("../set[1]/더")
+    assert found("set1") == ["set1/other.jpg", "set1/more/照片.jpg"]
+
+
 def test_globs():
     assert found("set[1]/*.png") == ["set[1]/a.png"]
     assert found("set[1]/**/*") == found("set[1]")

@@ -3,6 +3,7 @@
 import atexit
 import gc
 import os
+import signal
 import sys
 from contextlib import suppress
 from typing import NoReturn
@@ -17,13 +18,17 @@ def run() -> NoReturn:
 
     gc.freeze()
     gc.enable()
+    # `docker stop`, a scheduler or a closed terminal keeps the results, as Ctrl-C does.
+    for name in ("SIGTERM", "SIGHUP"):
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, signal.default_int_handler)
     status = main()
 
     # Every file is closed. Freeing each compiled graph and module in turn would only add 0.1 s.
     atexit._run_exitfuncs()
-    with suppress(BrokenPipeError):
-        sys.stdout.flush()
-    sys.stderr.flush()
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        with suppress(OSError):
+            stream.flush()
     os._exit(status)
 
 

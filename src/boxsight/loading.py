@@ -28,6 +28,11 @@ def load(model: str | os.PathLike[str] = DEFAULT_MODEL, precision: Precision = "
     try:
         checkpoint = locate(model)
         graph = checkpoint.graph()
+        if graph != checkpoint.path and graph.exists():
+            try:
+                return Model(Compiler(graph, precision), name=os.fspath(model))
+            except ModelError:  # the cached conversion is spoilt
+                graph.unlink()
         if not graph.exists():
             _convert(checkpoint, graph, os.fspath(model))
         return Model(Compiler(graph, precision), name=os.fspath(model))

@@ -1,6 +1,7 @@
 """Declares a setting once, for both Python and the command line."""
 
 from dataclasses import field
+from numbers import Integral, Real
 from typing import Any, TypeVar
 
 from boxsight.errors import SettingsError
@@ -16,7 +17,9 @@ def setting(default: T, help: str, *aliases: str, flag_type: Any = None) -> T:
     return field(default=default, metadata={"help": help, "aliases": aliases, "type": flag_type})
 
 
-def check_range(name: str, value: float | None, low: float, high: float) -> None:
+def check_range(name: str, value: Any, low: float, high: float) -> None:
     """Refuse a value outside `low..high`. None stands for a default, and passes."""
-    if value is not None and not low <= value <= high:
-        raise SettingsError(f"{name} must be from {low:,} to {high:,}, not {value}")
+    kind = Integral if isinstance(low, int) else Real
+    if value is not None and not (isinstance(value, kind) and low <= value <= high):
+        whole = "a whole number " if kind is Integral else ""
+        raise SettingsError(f"{name} must be {whole}from {low:,.0f} to {high:,.0f}, not {value!r}")

@@ -67,7 +67,11 @@ def _end_size_flags(tokens: Sequence[str]) -> list[str]:
     open_flag = None
     for token in tokens:
         if token.startswith("-"):
-            open_flag = len(result) if token in _SIZE_FLAGS else None
+            flag, _, value = token.partition("=")
+            open_flag = len(result) if flag in _SIZE_FLAGS else None
+            if open_flag is not None and value:
+                result += [flag, value]
+                continue
         elif open_flag is not None and len(result) > open_flag + 1 and not token.isdigit():
             result.insert(open_flag, token)
             open_flag += 1

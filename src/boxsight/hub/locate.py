@@ -51,7 +51,7 @@ class Checkpoint:
 
 def locate(model: str | os.PathLike[str]) -> Checkpoint:
     """Find a model, and download it if need be."""
-    name, path = os.fspath(model), Path(model).expanduser()
+    name, path = os.fspath(model), Path(os.path.expanduser(model))  # noqa: PTH111
     # YOLOv5 users write `yolov5s.pt` and expect it to download.
     entry = CATALOG.get(name.lower().removesuffix(".pt"))
     if path.is_file() or (path.is_dir() and (not entry or (path / CONFIG_FILES[0]).exists())):

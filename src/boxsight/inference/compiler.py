@@ -66,7 +66,7 @@ class Compiler:
         self._folder = cache_folder("compiled") / content
         self._network: Any = None
         self._reading = threading.Lock()
-        self.card = Card.from_json(self._card_text())
+        self.card = self._read_card()
         if precision == "auto":
             precision = "bf16" if self.card.bf16_safe and _has_bf16() else "fp32"
         self.precision = precision
@@ -104,16 +104,16 @@ class Compiler:
                 raise ModelError("not a readable ONNX file") from error
             return self._network.clone()
 
-    def _card_text(self) -> str:
+    def _read_card(self) -> Card:
         copy = self._folder / "card.json"  # saves parsing the whole ONNX file
-        with suppress(OSError):
-            return copy.read_text(encoding="utf-8")
+        with suppress(OSError, UnicodeError, ModelError):
+            return Card.from_json(copy.read_text(encoding="utf-8"))
         network = self._read()
         if not network.has_rt_info(["framework", METADATA_KEY]):
             raise ModelError("it has no boxsight card; give the .pt that it was exported from")
         text: str = network.get_rt_info(["framework", METADATA_KEY]).astype(str)
         _keep(copy, text.encode())
-        return text
+        return Card.from_json(text)
 
     def _specialise(self, fixed: Fixed | None) -> Any:
         network = self._read()

@@ -20,6 +20,7 @@ class Detections(Objects):
     """Objects, best first, that know which image they were found in."""
 
     source: str | None  # the image's path, if it came from a file
+    file: str | None = None  # the absolute path of the file behind it, even for a PIL image
     width: int
     height: int
     damage: str | None = None  # the decoder's complaint about a file that it could still read
@@ -28,7 +29,7 @@ class Detections(Objects):
     @property
     def image(self) -> Pixels:
         """The upright RGB image, read again if need be."""
-        return read_image(str(self.source)) if self.pixels is None else self.pixels
+        return read_image(str(self.file or self.source)) if self.pixels is None else self.pixels
 
     def draw(self, **style: Any) -> Pixels:
         """A copy of the image with the objects on it. Keywords are the fields of `Style`."""
@@ -37,7 +38,7 @@ class Detections(Objects):
     def save(self, path: str | os.PathLike[str], **style: Any) -> None:
         """Write the drawn image to `path`."""
         path = Path(path)
-        if self.source and path.exists() and Path(self.source).resolve() == path.resolve():
+        if self.file and path.exists() and Path(self.file).exists() and path.samefile(self.file):
             raise ImageError(f"{path}: saving here would overwrite the original")
         content = encode_image(self.draw(**style), path.suffix)
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Sized
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeGuard
@@ -52,7 +52,7 @@ class Model:
         if isinstance(image, list | tuple) or (_is_path(image) and os.path.isdir(image)):  # noqa: PTH112
             raise ImageError("a call takes one image; for many, use model.stream(...)")
         rules = make_rules(Options.from_keywords(options), self.card)
-        return self._detect(image, rules, self._latency, self._streak)
+        return self._detect(_snapshot(image), rules, self._latency, self._streak)
 
     def stream(
         self,
@@ -90,7 +90,6 @@ class Model:
             chunked = (self._by_shape(window, rules, job) for window in windows)
             return run_in_order(chunked, workers, ahead=1)
         streak = Streak()
-        # Copied now, since a camera loop may fill the same array again before a worker reads it.
         singles = ([[(0, partial(job, _snapshot(image), streak))]] for image in images)
         return run_in_order(singles, workers, ahead=2 * workers)
 
@@ -126,12 +125,14 @@ class Model:
         found, kept = select(
             lambda k: runner.run(canvas, k, specialise=common and k == first_k), first_k, rules
         )
+        file = image if _is_path(image) else getattr(image, "filename", None)
         return Detections(
             placement.to_original(found.boxes[kept]),
             found.labels[kept],
             found.scores[kept],
             class_names=self.class_names,
             source=os.fspath(image) if _is_path(image) else None,
+            file=os.path.abspath(file) if file else None,  # noqa: PTH100
             width=width,
             height=height,
             damage=damage,
@@ -151,6 +152,12 @@ def _is_path(image: object) -> TypeGuard[str | os.PathLike[str]]:
 
 
 def _snapshot(image: Any) -> Any:
+    """A copy, since a caller may refill, seek or close its image once it has handed it over."""
+    if isinstance(image, Image):
+        with suppress(OSError, ValueError):  # decoding will report it
+            copy = image.copy()
+            copy.filename = getattr(image, "filename", "")  # type: ignore[attr-defined]
+            return copy
     return image.copy() if isinstance(image, np.ndarray) else image
 
 

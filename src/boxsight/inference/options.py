@@ -1,6 +1,7 @@
 """What a caller may set for one detection job."""
 
 import difflib
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from numbers import Integral
@@ -42,8 +43,8 @@ class Options:
     agnostic_nms: bool = setting(False, "Let boxes of different classes suppress each other.")
 
     def __post_init__(self) -> None:
-        check_range("conf", self.conf, 0, 1)
-        check_range("iou", self.iou, 0, 1)
+        check_range("conf", self.conf, 0.0, 1.0)
+        check_range("iou", self.iou, 0.0, 1.0)
         check_range("max-det", self.max_det, 1, 10_000_000)
         if self.imgsz is not None:
             sides = np.atleast_1d(self.imgsz)
@@ -104,5 +105,7 @@ def _class_mask(classes: Any, names: Sequence[str]) -> NDArray[np.bool_]:
         else:
             near = difflib.get_close_matches(text, names, n=1)
             hint = f"did you mean {near[0]}?" if near else f"its numbers are 0 to {len(names) - 1}"
+            if os.path.lexists(text):
+                hint = "put the sources before --classes"
             raise SettingsError(f"the model has no class {text!r}; {hint}")
     return mask

@@ -41,8 +41,9 @@ def run_in_order(
     # An executor would finish every queued job before it let a program with an open stream exit.
     atexit.register(shut_down)
     pending: deque[deque[Future[T]]] = deque()
+    errors: list[Exception] = []
     try:
-        for batch in batches:
+        for batch in _until_error(batches, errors):
             futures: dict[int, Future[T]] = {}
             for chunk in batch:
                 queue.put(deque((futures.setdefault(place, Future()), job) for place, job in chunk))
@@ -51,9 +52,19 @@ def run_in_order(
                 yield from _drain(pending.popleft())
         while pending:
             yield from _drain(pending.popleft())
+        if errors:
+            raise errors[0]
     finally:
         shut_down()
         atexit.unregister(shut_down)
+
+
+def _until_error(items: Iterable[T], errors: list[Exception]) -> Iterator[T]:
+    """So that a source that fails, such as a camera, still gets results for what it gave."""
+    try:
+        yield from items
+    except Exception as error:
+        errors.append(error)
 
 
 def _work(queue: "SimpleQueue[_Work[T] | None]", stop: threading.Event) -> None:

@@ -176,11 +176,11 @@ def _to_8_bits(array: NDArray[Any]) -> Pixels:
     if array.dtype.kind not in "buif" or not 0 <= array.min() <= array.max() < 2**16:
         raise ValueError("pixel values must be numbers from 0 to 1, to 255 or to 65,535")
     peak = float(array.max())
-    if array.dtype.kind in "bf" and peak <= 1:
-        white = 1
+    if array.dtype.kind in "bf" and peak < 2 * 255:  # filters overshoot white a little
+        white = 1 if peak < 2 else 255
     else:  # sensors store 10, 12 or 14 bits in 16, and the file does not say which
         white = next(2**bits - 1 for bits in (8, 10, 12, 14, 16) if peak < 2**bits)
-    return np.rint(array * np.float32(255 / white)).astype(np.uint8)
+    return np.rint(array * np.float32(255 / white)).clip(0, 255).astype(np.uint8)
 
 
 def _orientation(image: Image.Image) -> int:

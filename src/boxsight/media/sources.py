@@ -1,6 +1,7 @@
 """Turns files, folders, globs and lists into the paths of images."""
 
 import glob
+import logging
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -19,6 +20,7 @@ _VIDEO_SUFFIXES = frozenset(
 # Photographs that cannot be decoded are still listed, so that each is reported and none is lost.
 _PHOTO_SUFFIXES = IMAGE_SUFFIXES | {".dng", ".heic", ".heif", ".pfm"}
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+_log = logging.getLogger("boxsight")
 
 
 @dataclass
@@ -27,6 +29,7 @@ class Listing:
 
     images: list[str] = field(default_factory=list)
     errors: list[SourceError] = field(default_factory=list)
+    earlier_runs: list[str] = field(default_factory=list)  # folders of results, passed over
 
 
 def list_images(sources: Iterable[str | os.PathLike[str]]) -> Listing:
@@ -40,6 +43,11 @@ def list_images(sources: Iterable[str | os.PathLike[str]]) -> Listing:
             listing.errors.append(SourceError(f"{source}: {reason(error)}"))
         if (len(listing.images), len(listing.errors)) == before:
             listing.errors.append(SourceError(f"{source}: no images found"))
+    if runs := listing.earlier_runs:
+        more = f" and {len(runs) - 1:,} more" if runs[1:] else ""
+        _log.warning(
+            "Passed over earlier results (they hold %s): %r%s", RESULTS_FILE, runs[0], more
+        )
     return listing
 
 
@@ -49,7 +57,7 @@ def _add(source: str, listing: Listing) -> None:
         name = f"{source.partition('://')[0]}://..." if "://" in source else source
         listing.errors.append(SourceError(f"{name}: cameras and addresses cannot be read yet"))
         return
-    path = Path(source).expanduser()
+    path = Path(source if os.path.lexists(source) else os.path.expanduser(source))  # noqa: PTH111
     if path.is_file() and path.suffix.lower() == ".txt":
         _add_list(path, listing)
     elif source and path.exists():  # an existing path is literal, whatever brackets it holds
@@ -111,7 +119,7 @@ def _in_results(path: Path, pattern: str) -> bool:
     """Whether a `**` has wandered into the results of an earlier run."""
     if "**" not in pattern:
         return False
-    named = Path(pattern.partition("**")[0]).expanduser()
+    named = Path(os.path.expanduser(pattern.partition("**")[0]))  # noqa: PTH111
     inside = (parent for parent in path.parents if len(parent.parts) > len(named.parts))
     return any((parent / RESULTS_FILE).exists() for parent in inside)
 
@@ -122,10 +130,13 @@ def _walk(top: Path, listing: Listing) -> Iterator[Path]:
     def note(error: OSError) -> None:
         listing.errors.append(SourceError(f"{error.filename}: {reason(error)}"))
 
-    for parent, folders, names in os.walk(top, onerror=note):
-        folders[:] = sorted(
-            name
-            for name in folders
-            if not name.startswith(".") and not os.access(Path(parent, name, RESULTS_FILE), os.F_OK)
-        )
+    seen = set()
+    for parent, folders, names in os.walk(top, onerror=note, followlinks=True):
+        results = RESULTS_FILE in names and parent != str(top)
+        if results or (real := os.path.realpath(parent)) in seen:  # links can loop
+            listing.earlier_runs += [parent] * results
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
         yield from (Path(parent, name) for name in sorted(names) if not name.startswith("."))

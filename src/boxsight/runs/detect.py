@@ -20,7 +20,7 @@ from boxsight.inference.detections import Detections
 from boxsight.media.drawing import Style, draw_in_place
 from boxsight.media.images import IMAGE_SUFFIXES, encode_image
 from boxsight.media.sources import RESULTS_FILE
-from boxsight.runs.folder import make_run_folder
+from boxsight.runs.folder import make_run_folder, run_path
 from boxsight.runs.naming import fold, output_stems, safe_name
 from boxsight.settings import setting
 
@@ -51,7 +51,7 @@ class DetectRun:
         self._stems = output_stems(images)
         self._taken = set(map(fold, self._stems.values()))
         self._unrecorded: dict[str, Detections] = {}
-        wanted = saving.project / saving.name
+        wanted = run_path(saving.project, saving.name)
         if saving.exist_ok:
             _refuse_own_data(wanted, images)
         self.folder = make_run_folder(wanted, saving.exist_ok)
@@ -157,7 +157,7 @@ def _refuse_own_data(folder: Path, images: Sequence[str]) -> None:
 
 def _open_text(path: Path) -> TextIO:
     # Bytes of a file name that are not UTF-8 come out as JSON escapes.
-    return path.open("w", encoding="utf-8", errors="backslashreplace", newline="")
+    return path.open("w", encoding="utf-8", errors="backslashreplace", newline="", buffering=1)
 
 
 def _write(path: Path, content: bytes) -> None:

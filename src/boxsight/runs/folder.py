@@ -1,7 +1,13 @@
 """Picks the folder for a run: `exp`, then `exp2`, `exp3`."""
 
+import os
 from itertools import count
 from pathlib import Path
+
+
+def run_path(project: Path, name: str) -> Path:
+    """The folder that `--project` and `--name` ask for."""
+    return Path(os.path.expanduser(project), name)  # noqa: PTH111
 
 
 def make_run_folder(wanted: Path, exist_ok: bool) -> Path:
