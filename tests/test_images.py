@@ -8,7 +8,7 @@ from pictures import RED, cells, noise, save
 from PIL import Image, ImageOps
 
 from boxsight import ImageError, read_image
-from boxsight.media.images import IMAGE_SUFFIXES, decode, encode_image, read_size
+from boxsight.media.images import IMAGE_SUFFIXES, decode, encode_image, read_header
 
 PICTURE = cells((1, 1, RED), (8, 5, 2))
 
@@ -22,7 +22,9 @@ def test_exif_orientation(tmp_path, suffix, orientation):
     with Image.open(path) as image:
         expected = np.asarray(ImageOps.exif_transpose(image).convert("RGB"))
     np.testing.assert_array_equal(read_image(path), expected)
-    assert read_size(path) == expected.shape[:2] == ((96, 64) if orientation >= 5 else (64, 96))
+    assert (
+        read_header(path)[:2] == expected.shape[:2] == ((96, 64) if orientation >= 5 else (64, 96))
+    )
     with Image.open(path) as image:
         np.testing.assert_array_equal(read_image(image), expected)
 

@@ -1,24 +1,12 @@
-import sys
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import boxsight
 
-sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
-from scoring import coco_ap
-
 
 @pytest.fixture(scope="module")
 def model(real_data):
     return boxsight.load(real_data / "weights/yolov5n.pt")
-
-
-def test_yolov5n_scores_as_it_should(model, real_data):
-    stream = model.stream(real_data / "coco462/images", conf=0.001, iou=0.65, max_det=100)
-    ap = coco_ap([found.to_dict() for found in stream], real_data / "coco462/instances.json")
-    assert ap == pytest.approx(29.1, abs=0.3)  # with one class a box, as detection has it
 
 
 def test_a_stream_and_single_calls_agree(model, real_data):

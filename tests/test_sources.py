@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from boxsight.media.sources import list_images
-from boxsight.runs.naming import fold, output_stems, safe_name
+from boxsight.naming import fold, output_stems, safe_name
 
 FILES = [
     "set[1]/b.JPG",

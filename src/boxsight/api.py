@@ -2,29 +2,53 @@
 
 import boxsight.geometry as geometry
 from boxsight.card import Card
-from boxsight.errors import BoxsightError, ImageError, ModelError, SettingsError, SourceError
+from boxsight.data.dataset import Dataset, Sample, Split
+from boxsight.data.reader import read_dataset
+from boxsight.data.splitting import split_dataset
+from boxsight.data.writer import write_dataset
+from boxsight.errors import (
+    BoxsightError,
+    DatasetError,
+    ImageError,
+    ModelError,
+    SettingsError,
+    SourceError,
+)
+from boxsight.evaluation.result import Evaluation
 from boxsight.inference.detections import Detections
 from boxsight.inference.model import Model
 from boxsight.loading import load
 from boxsight.media.drawing import Style, draw, plot_boxes
 from boxsight.media.images import read_image
 from boxsight.objects import Object, Objects
+from boxsight.runs.val import save_evaluation
+from boxsight.validation import evaluate
 
 __all__ = [
     "BoxsightError",
     "Card",
+    "Dataset",
+    "DatasetError",
     "Detections",
+    "Evaluation",
     "ImageError",
     "Model",
     "ModelError",
     "Object",
     "Objects",
+    "Sample",
     "SettingsError",
     "SourceError",
+    "Split",
     "Style",
     "draw",
+    "evaluate",
     "geometry",
     "load",
     "plot_boxes",
+    "read_dataset",
     "read_image",
+    "save_evaluation",
+    "split_dataset",
+    "write_dataset",
 ]

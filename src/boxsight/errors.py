@@ -13,6 +13,10 @@ class SourceError(BoxsightError):
     """A source is of a kind that cannot be read, or holds no images."""
 
 
+class DatasetError(BoxsightError):
+    """A dataset or a file of predictions cannot be read, or is ambiguous."""
+
+
 class ModelError(BoxsightError):
     """A model cannot be found, downloaded, read or run."""
 

@@ -14,6 +14,7 @@ _COLUMNS = {
     "scores": np.float32,
     "keypoints": np.float32,
     "crowd": np.bool_,
+    "difficult": np.bool_,
     "areas": np.float32,
 }
 _PRINTED_ROWS = 20
@@ -46,6 +47,7 @@ class Objects:
     scores: NDArray[np.float32] | None = None  # (N,)
     keypoints: NDArray[np.float32] | None = None  # (N, P, 3): x, y, visibility
     crowd: NDArray[np.bool_] | None = None  # (N,)
+    difficult: NDArray[np.bool_] | None = None  # (N,): as Pascal VOC marks them
     areas: NDArray[np.float32] | None = None  # (N,): of the mask, where a dataset gives one
     class_names: tuple[str, ...] = ()
 

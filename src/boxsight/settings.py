@@ -1,6 +1,6 @@
 """Declares a setting once, for both Python and the command line."""
 
-from dataclasses import field
+from dataclasses import field, fields
 from numbers import Integral, Real
 from typing import Any, TypeVar
 
@@ -17,9 +17,23 @@ def setting(default: T, help: str, *aliases: str, flag_type: Any = None) -> T:
     return field(default=default, metadata={"help": help, "aliases": aliases, "type": flag_type})
 
 
+def same_setting(settings: Any, name: str) -> Any:
+    """A field declared as in another dataclass."""
+    original = next(item for item in fields(settings) if item.name == name)
+    return field(default=original.default, metadata=original.metadata)
+
+
+def from_keywords(settings: type[T], keywords: dict[str, Any]) -> T:
+    """The dataclass `settings`, from a caller's keywords."""
+    known = [item.name for item in fields(settings)]  # type: ignore[arg-type]
+    if unknown := keywords.keys() - known:
+        raise SettingsError(f"no option is named {min(unknown)}; there are {', '.join(known)}")
+    return settings(**keywords)
+
+
 def check_range(name: str, value: Any, low: float, high: float) -> None:
     """Refuse a value outside `low..high`. None stands for a default, and passes."""
     kind = Integral if isinstance(low, int) else Real
-    if value is not None and not (isinstance(value, kind) and low <= value <= high):
+    if value is not None and not (issubclass(type(value), kind) and low <= value <= high):
         whole = "a whole number " if kind is Integral else ""
         raise SettingsError(f"{name} must be {whole}from {low:,.0f} to {high:,.0f}, not {value!r}")

@@ -9,19 +9,18 @@ from typing import Annotated, Any
 from cyclopts import Group, Parameter
 
 from boxsight.cli.flags import as_flags
-from boxsight.cli.terminal import note, plural, progress, say
+from boxsight.cli.model_flags import ModelChoice, ModelFlags
+from boxsight.cli.terminal import note, progress, say
 from boxsight.errors import BoxsightError, SettingsError
-from boxsight.hub.catalog import DEFAULT_MODEL
-from boxsight.inference.compiler import Precision
 from boxsight.inference.detections import Detections
 from boxsight.inference.options import Options, make_rules
-from boxsight.loading import load
 from boxsight.media.drawing import Style
 from boxsight.media.sources import SAMPLES, list_images
 from boxsight.objects import describe_counts
 from boxsight.runs.detect import DetectRun, Saving
+from boxsight.wording import plural
 
-_INPUT, _MODEL = Group("Input", sort_key=0), Group("Model", sort_key=1)
+_INPUT = Group("Input", sort_key=0)
 OptionFlags: Any = as_flags(Options, "Detection", 2)
 SavingFlags: Any = as_flags(Saving, "Results", 3)
 StyleFlags: Any = as_flags(Style, "Drawing", 4)
@@ -49,10 +48,7 @@ def detect(
     *sources: Annotated[str, Parameter(group=_INPUT)],
     source: Annotated[list[str] | None, Parameter(group=_INPUT, consume_multiple=True)] = None,
     vid_stride: Annotated[int, Parameter(show=False)] = 1,
-    model: Annotated[str, Parameter(alias="--weights", group=_MODEL)] = DEFAULT_MODEL,
-    precision: Annotated[Precision, Parameter(group=_MODEL)] = "auto",
-    half: Annotated[bool, Parameter(group=_MODEL)] = False,
-    device: Annotated[str, Parameter(group=_MODEL)] = "cpu",
+    choice: ModelFlags = None,
     options: OptionFlags = None,
     saving: SavingFlags = None,
     style: StyleFlags = None,
@@ -62,17 +58,8 @@ def detect(
     Args:
         sources: Images, folders, globs or .txt lists. With none, three sample photographs.
         source: The same, as a flag.
-        model: A name from `boxsight models`, a YOLOv5 .pt, or a Hugging Face id or folder.
-            By default, detr-r50.
-        precision: The default, `auto`, is bf16 where the processor has it and it suits the model.
-        half: 16 bits where the processor has them: the same as `--precision auto`.
-        device: Only `cpu` for now.
     """
     options, saving, style = options or Options(), saving or Saving(), style or Style()
-    if device.lower() not in ("", "cpu"):
-        raise SettingsError(f"--device {device}: only cpu is supported for now")
-    if half and precision == "fp32":
-        raise SettingsError("--half and --precision fp32 contradict each other")
     if vid_stride != 1:
         raise SettingsError("--vid-stride is for video, which cannot be read yet")
 
@@ -82,7 +69,7 @@ def detect(
         tally.fail(error)
     if not (images := list(dict.fromkeys(listing.images))):
         return 1
-    detector = load(model, precision)
+    detector = (choice or ModelChoice()).load()
     make_rules(options, detector.card)  # a wrong class name should not leave an empty run behind
 
     started = time.perf_counter()

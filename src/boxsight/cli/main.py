@@ -9,8 +9,6 @@ import cv2
 from cyclopts import App, CycloptsError, Parameter
 
 from boxsight import __version__
-from boxsight.cli.detect import detect
-from boxsight.cli.models import models
 from boxsight.cli.terminal import note
 from boxsight.errors import BoxsightError, reason
 
@@ -18,14 +16,17 @@ _SIZE_FLAGS = ("--img", "--imgsz", "--img-size")
 
 app = App(
     name="boxsight",
-    help="Find objects in images.",
+    help="Object detection: images in, boxes out.",
     version=__version__,
     default_parameter=Parameter(negative=(), show_default=False),
     result_action="return_value",
     suppress_keyboard_interrupt=False,
 )
-app.command(detect)
-app.command(models)
+# By name, so that each command imports only what it needs.
+app.command("boxsight.cli.detect:detect", name="detect", help="Find objects in images.")
+app.command("boxsight.cli.val:val", name="val", help="Score a model, and show where it fails.")
+app.command("boxsight.cli.data:app", name="data", help="Check, convert and split datasets.")
+app.command("boxsight.cli.models:models", name="models", help="List the models that load by name.")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -25,7 +25,3 @@ def progress(total: int, unit: str) -> Any:
     """A bar that appears only if the job lasts. In a log file it adds a line now and then."""
     interval = 0.1 if sys.stderr.isatty() else 10
     return tqdm(total=total, unit=f" {unit}", leave=False, delay=interval, mininterval=interval)
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -3,6 +3,7 @@
 The conversions and IoUs take NumPy arrays or torch tensors. NMS takes NumPy arrays.
 """
 
+from boxsight.geometry.anchors import kmeans_anchors
 from boxsight.geometry.boxes import box_area, center_to_corners, clip_boxes, corners_to_center
 from boxsight.geometry.overlap import ciou, diou, giou, iou, pairwise_iou
 from boxsight.geometry.suppression import nms, soft_nms
@@ -16,6 +17,7 @@ __all__ = [
     "diou",
     "giou",
     "iou",
+    "kmeans_anchors",
     "nms",
     "pairwise_iou",
     "soft_nms",

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cv2
-
 from boxsight.errors import ImageError
 from boxsight.media.drawing import Style, draw
 from boxsight.media.images import Pixels, encode_image, read_image
+from boxsight.media.resize import shrink
 from boxsight.objects import Objects
 
 _NOTEBOOK_SIDE = 1280
@@ -62,8 +61,4 @@ class Detections(Objects):
 
     def _repr_jpeg_(self) -> bytes:
         """The picture that a notebook shows."""
-        pixels = self.draw()
-        if (scale := _NOTEBOOK_SIDE / max(self.width, self.height)) < 1:
-            size = max(round(self.width * scale), 1), max(round(self.height * scale), 1)
-            pixels = read_image(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA))
-        return encode_image(pixels)
+        return encode_image(shrink(self.draw(), _NOTEBOOK_SIDE))

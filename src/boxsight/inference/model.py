@@ -16,13 +16,14 @@ from boxsight.geometry.placement import place
 from boxsight.inference.compiler import Compiler
 from boxsight.inference.detections import Detections
 from boxsight.inference.options import Options, Rules, make_rules
-from boxsight.inference.pipeline import Chunk, run_in_order
 from boxsight.inference.runner import Runner
 from boxsight.inference.schedule import Schedule, Streak
 from boxsight.inference.selection import select
-from boxsight.media.images import ImageLike, decode, read_size
+from boxsight.media.images import ImageLike, decode, read_header
 from boxsight.media.resize import to_canvas
 from boxsight.media.sources import list_images
+from boxsight.pipeline import Chunk, run_in_order
+from boxsight.settings import from_keywords
 
 Hook = Callable[[Detections], object]
 Outcome = Detections | BoxsightError
@@ -51,7 +52,7 @@ class Model:
         """
         if isinstance(image, list | tuple) or (_is_path(image) and os.path.isdir(image)):  # noqa: PTH112
             raise ImageError("a call takes one image; for many, use model.stream(...)")
-        rules = make_rules(Options.from_keywords(options), self.card)
+        rules = make_rules(from_keywords(Options, options), self.card)
         return self._detect(_snapshot(image), rules, self._latency, self._streak)
 
     def stream(
@@ -69,7 +70,17 @@ class Model:
         slow work such as saving. An unreadable image does not stop the others. Its error goes to
         `on_error` or, without that, is raised at the end. Other keywords are as for a call.
         """
-        rules = make_rules(Options.from_keywords(options), self.card)
+        rules = make_rules(from_keywords(Options, options), self.card)
+        return self.stream_by_rules(sources, rules, each, on_error)
+
+    def stream_by_rules(
+        self,
+        sources: str | os.PathLike[str] | Iterable[ImageLike],
+        rules: Rules,
+        each: Hook | None,
+        on_error: Callable[[BoxsightError], object] | None,
+    ) -> Generator[Detections, None, None]:
+        """As `stream`, for validation, which needs rules that options cannot state."""
         problems: Sequence[BoxsightError] = ()
         if isinstance(sources, str | os.PathLike):
             listing = list_images([sources])
@@ -142,7 +153,7 @@ class Model:
 
 def _canvas_of(path: Any, rules: Rules) -> tuple[int, int] | None:
     try:
-        return place(*read_size(path), rules.resize).canvas
+        return place(*read_header(path)[:2], rules.resize).canvas
     except ImageError:  # its job will report it
         return None
 

@@ -3,7 +3,7 @@
 import difflib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
@@ -53,13 +53,6 @@ class Options:
             for side in sides.tolist():
                 check_range("imgsz", side, 32, MAX_INPUT_SIDE)
 
-    @staticmethod
-    def from_keywords(keywords: dict[str, Any]) -> "Options":
-        known = [field.name for field in fields(Options)]
-        if unknown := keywords.keys() - known:
-            raise SettingsError(f"no option is named {min(unknown)}; there are {', '.join(known)}")
-        return Options(**keywords)
-
 
 @dataclass(frozen=True)
 class Rules:
@@ -72,6 +65,7 @@ class Rules:
     wanted: NDArray[np.bool_] | None  # (C,): which classes to keep
     agnostic_nms: bool
     one_class_per_box: bool
+    complete_above: float = 0.0  # no object that scores more than this may be lost for want of room
 
 
 def make_rules(options: Options, card: Card) -> Rules:

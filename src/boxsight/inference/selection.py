@@ -21,7 +21,7 @@ def select(find: Callable[[int], Found], k: int, rules: Rules) -> tuple[Found, N
         found = find(k)
         kept = _survivors(found, rules)
         bar = found.scores[kept[-1]] if len(kept) == rules.max_det else rules.conf
-        if len(found.scores) < k or not found.ceiling > bar:
+        if len(found.scores) < k or not found.ceiling > max(bar, rules.complete_above):
             return found, kept
         k *= _GROWTH
 

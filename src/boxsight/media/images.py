@@ -27,7 +27,6 @@ _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF")
 _ORIENTATION_TAG = 0x0112
 _PNG_BIT_DEPTH_OFFSET = 24
 _END_OF_JPEG = b"\xff\xd9"
-_JPEG_QUALITY = 95
 _DECODER_ERRORS = (
     OSError,
     EOFError,
@@ -45,6 +44,12 @@ _DECODER_ERRORS = (
 class Decoded(NamedTuple):
     pixels: Pixels
     damage: str | None = None  # the decoder's complaint about a file that it could still read
+
+
+class Header(NamedTuple):
+    height: int
+    width: int
+    turned: bool  # whether the file stores it on its side
 
 
 def read_image(image: ImageLike) -> Pixels:
@@ -67,26 +72,27 @@ def decode(image: ImageLike) -> Decoded:
         raise ImageError(f"{name}: {reason(error)}") from error
 
 
-def read_size(path: str | os.PathLike[str]) -> tuple[int, int]:
-    """An image file's upright height and width, from its header alone."""
+def read_header(path: str | os.PathLike[str]) -> Header:
+    """An image file's upright size, without decoding it."""
     try:
-        with Path(path).open("rb") as file:
+        with open(path, "rb") as file:  # noqa: PTH123 (a Path would take a third of the time)
             header = _open(file)
-            # Pillow's TIFF reader has already turned the size.
-            turned = header.format != "TIFF" and _orientation(header) >= 5
+            turned = _orientation(header) >= 5
     except _DECODER_ERRORS as error:
         raise ImageError(f"{path}: {reason(error)}") from error
-    return header.size if turned else (header.height, header.width)
+    # Pillow's TIFF reader has already turned the size.
+    height, width = header.size if turned and header.format != "TIFF" else header.size[::-1]
+    return Header(height, width, turned)
 
 
-def encode_image(pixels: Pixels, suffix: str = ".jpg") -> bytes:
-    """The bytes of an image file, in the format that `suffix` names."""
+def encode_image(pixels: Pixels, suffix: str = ".jpg", quality: int = 95) -> bytes:
+    """The bytes of an image file, in the format that `suffix` names. `quality` is for JPEG."""
     suffix = suffix.lower()
     if suffix not in IMAGE_SUFFIXES:
         raise ImageError(f"cannot write an image as {suffix!r}; use .jpg, .png or the like")
     if suffix in (".jpg", ".jpeg", ".jfif", ".mpo"):
         contiguous = np.ascontiguousarray(pixels)
-        return simplejpeg.encode_jpeg(contiguous, _JPEG_QUALITY, colorsubsampling="420")
+        return simplejpeg.encode_jpeg(contiguous, quality, colorsubsampling="420")
     if suffix == ".png":  # OpenCV's defaults are several times as fast as Pillow's
         return cv2.imencode(suffix, cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].tobytes()
     buffer = io.BytesIO()

@@ -1,4 +1,4 @@
-"""Scales and pads an image into a network's input."""
+"""Scales images: into a network's input, or down to a thumbnail."""
 
 import cv2
 import numpy as np
@@ -26,3 +26,12 @@ def to_canvas(pixels: Pixels, placement: Placement, antialias: bool) -> Pixels:
             )
         )
     return pixels
+
+
+def shrink(pixels: Pixels, long_side: int) -> Pixels:
+    """`pixels`, scaled down if need be to fit in a square. The result may be the same array."""
+    height, width = pixels.shape[:2]
+    if (scale := long_side / max(height, width)) >= 1:
+        return pixels
+    size = max(round(width * scale), 1), max(round(height * scale), 1)
+    return np.asarray(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA))

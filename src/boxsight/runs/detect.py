@@ -20,15 +20,15 @@ from boxsight.inference.detections import Detections
 from boxsight.media.drawing import Style, draw_in_place
 from boxsight.media.images import IMAGE_SUFFIXES, encode_image
 from boxsight.media.sources import RESULTS_FILE
-from boxsight.runs.folder import make_run_folder, run_path
-from boxsight.runs.naming import fold, output_stems, safe_name
+from boxsight.naming import fold, output_stems, safe_name
+from boxsight.runs.folder import Destination
 from boxsight.settings import setting
 
 _CROP_GROWTH, _CROP_MARGIN = 1.02, 10  # the context that YOLOv5's crops have
 
 
 @dataclass(frozen=True)
-class Saving:
+class Saving(Destination):
     """Which files a run writes, and where."""
 
     save_txt: bool = setting(False, "Write labels/STEM.txt: class cx cy w h, as fractions.")
@@ -36,11 +36,6 @@ class Saving:
     save_crop: bool = setting(False, "Write each object to crops/CLASS/.")
     save_csv: bool = setting(False, "Write predictions.csv.")
     nosave: bool = setting(False, "Do not write annotated images.")
-    project: Path = setting(
-        Path("runs/detect"), "The folder that holds runs. By default, runs/detect."
-    )
-    name: str = setting("exp", "This run's folder, numbered if taken. By default, exp.")
-    exist_ok: bool = setting(False, "Reuse the folder, replacing these images' results.")
 
 
 class DetectRun:
@@ -51,10 +46,9 @@ class DetectRun:
         self._stems = output_stems(images)
         self._taken = set(map(fold, self._stems.values()))
         self._unrecorded: dict[str, Detections] = {}
-        wanted = run_path(saving.project, saving.name)
         if saving.exist_ok:
-            _refuse_own_data(wanted, images)
-        self.folder = make_run_folder(wanted, saving.exist_ok)
+            _refuse_own_data(saving.wanted("detect"), images)
+        self.folder = saving.make("detect")
         self._remove_stale_files()
         if saving.save_txt:
             (self.folder / "labels").mkdir(exist_ok=True)

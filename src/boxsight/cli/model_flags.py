@@ -1,0 +1,39 @@
+"""The flags that choose a model and how it runs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from boxsight.cli.flags import as_flags
+from boxsight.errors import SettingsError
+from boxsight.hub.catalog import DEFAULT_MODEL
+from boxsight.inference.compiler import Precision
+from boxsight.inference.model import Model
+from boxsight.loading import load
+from boxsight.settings import setting
+
+
+@dataclass(frozen=True)
+class ModelChoice:
+    model: str | None = setting(
+        None,
+        f"A name from `boxsight models`, a YOLOv5 .pt, or a Hugging Face id or folder."
+        f" By default, {DEFAULT_MODEL}.",
+        "--weights",
+    )
+    precision: Precision = setting(
+        "auto", "The default, auto, is bf16 where the processor has it and it suits the model."
+    )
+    half: bool = setting(False, "The same as --precision auto.")
+    device: str = setting("cpu", "Only cpu for now.")
+
+    def __post_init__(self) -> None:
+        if self.device.lower() not in ("", "cpu"):
+            raise SettingsError(f"--device {self.device}: only cpu is supported for now")
+        if self.half and self.precision == "fp32":
+            raise SettingsError("--half and --precision fp32 contradict each other")
+
+    def load(self) -> Model:
+        return load(self.model or DEFAULT_MODEL, self.precision)
+
+
+ModelFlags: Any = as_flags(ModelChoice, "Model", 1)

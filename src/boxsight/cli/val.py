@@ -1,0 +1,102 @@
+"""`boxsight val`."""
+
+from typing import Annotated, Any, Literal
+
+from cyclopts import Group, Parameter
+
+from boxsight.cli.datasets import open_dataset, report_findings
+from boxsight.cli.flags import as_flags
+from boxsight.cli.model_flags import ModelChoice, ModelFlags
+from boxsight.cli.tables import figure, print_table
+from boxsight.cli.terminal import note, progress, say
+from boxsight.data.discovery import Format
+from boxsight.data.findings import Kind
+from boxsight.errors import SettingsError
+from boxsight.evaluation.predict import Scoring
+from boxsight.evaluation.result import Evaluation
+from boxsight.runs.folder import Destination
+from boxsight.runs.val import save_evaluation
+from boxsight.validation import score_model, score_results
+from boxsight.wording import plural
+
+_INPUT = Group("Input", sort_key=0)
+ScoringFlags: Any = as_flags(Scoring, "Scoring", 2)
+DestinationFlags: Any = as_flags(Destination, "Results", 3)
+
+
+def val(
+    dataset: Annotated[str | None, Parameter(group=_INPUT)] = None,
+    /,
+    *,
+    data: Annotated[str | None, Parameter(group=_INPUT)] = None,
+    task: Annotated[Literal["val", "test", "train"] | None, Parameter(group=_INPUT)] = None,
+    format: Annotated[Format | None, Parameter(group=_INPUT)] = None,
+    predictions: Annotated[str | None, Parameter(group=_INPUT)] = None,
+    save_json: Annotated[bool, Parameter(group=_INPUT)] = False,
+    # YOLOv5's, and without effect on its results too: a lane takes one image, and all is printed.
+    batch_size: Annotated[int, Parameter(alias="--batch", show=False)] = 1,
+    verbose: Annotated[bool, Parameter(show=False)] = False,
+    choice: ModelFlags = None,
+    scoring: ScoringFlags = None,
+    destination: DestinationFlags = None,
+) -> int:
+    """Score a model as COCO does, and write a report of where it fails.
+
+    Args:
+        dataset: A dataset's folder or its main file.
+        data: The same, as a flag.
+        task: The split to score. By default val, or the only one.
+        format: Which labels to read, where a folder has several sets.
+        predictions: A file of COCO results from any tool, to score in place of a model.
+        save_json: Write predictions.json, with the dataset's own ids.
+    """
+    choice, scoring = choice or ModelChoice(), scoring or Scoring()
+    if predictions and choice.model:
+        raise SettingsError("give a model or --predictions, not both")
+    labelled = open_dataset(dataset, data, format, open_every_image=False)
+    split = labelled.split_to_score(task)
+    if predictions:
+        evaluation = score_results(predictions, labelled, split, scoring)
+        evaluation.findings.counts.pop(Kind.MISSING_IMAGE, None)  # the score does not need them
+    else:
+        model = choice.load()
+        with progress(len(split), "images") as bar:
+            evaluation = score_model(model, labelled, split, scoring, bar.update)
+    folder = (destination or Destination()).make("val")
+    save_evaluation(evaluation, folder, save_json)
+    _print(evaluation)
+    status = report_findings(evaluation.findings)
+    for line in evaluation.notes:
+        note(f"warning: {line}")
+    say(f"The report is {folder / 'report.html'}")
+    return status
+
+
+def _print(evaluation: Evaluation) -> None:
+    rows = [
+        [
+            one.name,
+            f"{one.objects:,}",
+            figure(one.ap),
+            figure(one.ap50),
+            *(figure(value, 2) for value in (one.best or [None] * 4)[:3]),
+        ]
+        for one in evaluation.classes
+        if one.objects
+    ]
+    print_table(["Class", "Objects", "AP", "AP50", "Threshold", "Precision", "Recall"], rows)
+    values = list(map(figure, evaluation.figures.values()))
+    sizes = ["small", "medium", "large"]
+    print_table(["", "IoU 0.5:0.95", "IoU 0.5", "IoU 0.75", *sizes], [["AP", *values[:6]]])
+    print_table(["", "1 an image", "10", "100", *sizes], [["AR", *values[6:]]])
+    split, best = evaluation.split, evaluation.best
+    say("")
+    say(
+        f"{evaluation.model} on {split.name} ({plural(len(split), 'image')}):"
+        f" AP {evaluation.ap:.3f}, AP50 {evaluation.ap50:.3f}"
+    )
+    if best:
+        say(
+            f"Use --conf {best.threshold:.2f} for the best F1:"
+            f" precision {best.precision:.2f}, recall {best.recall:.2f}"
+        )

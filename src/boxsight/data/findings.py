@@ -1,0 +1,57 @@
+"""What is wrong with a dataset, or was put right in reading it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from enum import Enum
+from itertools import islice
+
+_MOST_PLACES = 1000
+
+
+class Kind(Enum):
+    """Each value is the heading that a user sees."""
+
+    MISSING_IMAGE = "Missing image files"
+    UNREADABLE_IMAGE = "Unreadable images, left out"
+    SIDEWAYS = "Images whose labels state their size before EXIF rotation, left out"
+    LEAKED = "Images that are also in another split"
+    WRONG_SIZE = "Images whose labels state another size; the file's own is used"
+    DAMAGED_IMAGE = "Damaged images that can still be read"
+    DUPLICATE_IMAGE = "Duplicate images within a split"
+    EMPTY_BOX = "Boxes with no size, dropped"
+    STRAY_BOX = "Boxes outside their image, dropped"
+    CLIPPED_BOX = "Boxes over their image's edge, clipped"
+    REPEATED_BOX = "Repeated boxes, counted once"
+    ORPHAN_LABELS = "Label files with no image"
+    NOT_A_BOX = "Lines, points or tags, which are not boxes"
+    IN_NO_SPLIT = "Labelled images that no split lists, left out"
+    MISSING_SPLIT = "Splits that are named but not there"
+    OTHER_LABELS = "Other sets of labels, not read"
+
+    @property
+    def serious(self) -> bool:
+        """Whether it means that images are lost, or that a score would mislead."""
+        return self in (Kind.MISSING_IMAGE, Kind.UNREADABLE_IMAGE, Kind.SIDEWAYS, Kind.LEAKED)
+
+
+class Findings:
+    """A count of each kind, with the first thousand places where it was seen."""
+
+    def __init__(self) -> None:
+        self.counts: Counter[Kind] = Counter()
+        self.places: dict[Kind, list[str]] = defaultdict(list)
+
+    def add(self, kind: Kind, place: str) -> None:
+        self.add_many(kind, 1, [place])
+
+    def add_many(self, kind: Kind, count: int, places: Iterable[str]) -> None:
+        if count:
+            self.counts[kind] += count
+            self.places[kind] += islice(places, _MOST_PLACES - len(self.places[kind]))
+
+    def __iter__(self) -> Iterator[Kind]:
+        return (kind for kind in Kind if self.counts[kind])
+
+    def describe(self, kind: Kind) -> str:
+        first = "first: " if self.counts[kind] > 1 else ""
+        return f"{kind.value}: {self.counts[kind]:,} ({first}{self.places[kind][0]})"

@@ -1,0 +1,1 @@
+"""Scoring predictions, and explaining the score."""

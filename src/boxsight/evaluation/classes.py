@@ -1,0 +1,44 @@
+"""Pairs a model's classes with a dataset's, by name."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxsight.errors import DatasetError
+from boxsight.wording import some_of
+
+# Pascal VOC's words for COCO's classes. Some COCO models use them too.
+_SYNONYMS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
+
+
+def match_classes(
+    model: Sequence[str], dataset: Sequence[str]
+) -> tuple[NDArray[np.int64], list[str]]:
+    """Each model class's label in the dataset, or -1; and notes on those with no match."""
+    exact = {name: label for label, name in reversed(list(enumerate(dataset)))}
+    loose = {_loosely(name): label for name, label in exact.items() if name not in model}
+    labels = np.array([exact.get(name, loose.get(_loosely(name), -1)) for name in model], np.int64)
+    notes = []
+    if (labels < 0).all():
+        if list(dataset) != [str(label) for label in range(len(dataset))]:
+            raise DatasetError(
+                f"the model's classes ({some_of(model, 4)}) and the dataset's"
+                f" ({some_of(dataset, 4)}) have no name in common"
+            )
+        labels = np.where(np.arange(len(model)) < len(dataset), np.arange(len(model)), -1)
+        notes.append("The dataset's classes have no names, so they are matched by number")
+    matched = set(labels.tolist())
+    if unknown := [name for label, name in enumerate(dataset) if label not in matched]:
+        notes.append(
+            f"Classes that the model lacks, whose objects count as missed: {some_of(unknown)}"
+        )
+    if extra := [name for name, label in zip(model, labels, strict=True) if label < 0]:
+        notes.append(f"Classes that the dataset lacks, not scored: {some_of(extra)}")
+    return labels, notes
+
+
+def _loosely(name: str) -> str:
+    plain = re.sub(r"[\s_-]", "", name.casefold())
+    return _SYNONYMS.get(plain, plain)

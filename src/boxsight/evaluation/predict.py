@@ -1,0 +1,91 @@
+"""Runs a model over a split, for scoring."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from boxsight.data.cleaning import check_sizes
+from boxsight.data.dataset import Split
+from boxsight.data.findings import Findings, Kind
+from boxsight.data.table import Table
+from boxsight.errors import DatasetError
+from boxsight.evaluation.classes import match_classes
+from boxsight.inference.model import Model
+from boxsight.inference.options import Options, Rules, make_rules
+from boxsight.settings import same_setting, setting
+
+_VALIDATION_IOU = 0.6
+# Below this score, candidates past the first few thousand add under 0.05 AP points, and making
+# sure of every one would run most images twice.
+_COMPLETE_ABOVE = 0.02
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """How a model is run when it is scored."""
+
+    imgsz: int | Sequence[int] | None = same_setting(Options, "imgsz")
+    conf: float = setting(0.001, "Keep scores above this. By default, 0.001.", "--conf-thres")
+    iou: float | None = setting(
+        None, "NMS drops boxes that overlap more. YOLOv5: 0.6; DETR: no NMS.", "--iou-thres"
+    )
+    max_det: int = setting(300, "The most objects to keep in one image. By default, 300.")
+    single_cls: bool = setting(False, "Score all classes as one.")
+
+    def __post_init__(self) -> None:
+        self.options()
+
+    def options(self) -> Options:
+        return Options(self.imgsz, self.conf, self.iou, self.max_det)
+
+
+class Predicted(NamedTuple):
+    split: Split  # without the images that could not be read
+    table: Table  # in the dataset's classes
+    notes: list[str]
+
+
+def predict(
+    model: Model, split: Split, scoring: Scoring, findings: Findings, tick: Callable[[], object]
+) -> Predicted:
+    """`tick` is called once for each image, from any thread."""
+    labels, notes = np.zeros(len(model.class_names), np.int64), list[str]()
+    if not scoring.single_cls:
+        labels, notes = match_classes(model.class_names, split.class_names)
+    rules = replace(_rules(model, scoring), wanted=labels >= 0)
+
+    def note_unreadable(error: Exception) -> None:
+        findings.add(Kind.UNREADABLE_IMAGE, str(error))
+
+    if not split.sizes_checked:  # a very large COCO file was believed about them
+        findings.counts.pop(Kind.MISSING_IMAGE, None)  # about to be counted again
+        split = check_sizes(split, findings)
+    present = list(filter(os.path.exists, split.paths))  # the others are named already
+    stream = model.stream_by_rules(present, rules, lambda _: tick(), note_unreadable)
+    results = {found.source: found for found in stream}
+    split = split.subset([index for index, path in enumerate(split.paths) if path in results])
+    if not len(split):
+        raise DatasetError(f"none of the images of the {split.name} split can be read")
+    found = [results[path] for path in split.paths]
+    table = Table.of(
+        np.repeat(np.arange(len(found)), [len(one) for one in found]),
+        np.concatenate([one.boxes for one in found]).astype(np.float64).round(3),
+        labels[np.concatenate([one.labels for one in found])],
+        # Rounded as they will be saved, so that the saved file scores exactly the same.
+        scores=np.concatenate([np.asarray(one.scores, np.float64) for one in found]).round(6),
+    )
+    return Predicted(split, table, notes)
+
+
+def _rules(model: Model, scoring: Scoring) -> Rules:
+    rules = replace(make_rules(scoring.options(), model.card), complete_above=_COMPLETE_ABOVE)
+    if model.card.nms.iou is None:
+        return replace(rules, agnostic_nms=scoring.single_cls)
+    # As such models are published: every class of a box competes, and NMS is gentler.
+    iou = _VALIDATION_IOU if scoring.iou is None else scoring.iou
+    return replace(
+        rules, iou=iou, one_class_per_box=scoring.single_cls, agnostic_nms=scoring.single_cls
+    )

@@ -1,0 +1,77 @@
+"""COCO's results format: a list of boxes with the dataset's own ids."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from boxsight.data.dataset import Split
+from boxsight.data.formats.coco import Id, places_of
+from boxsight.data.formats.documents import item_fault, read_json
+from boxsight.data.table import Table
+from boxsight.data.tree import stem_of
+from boxsight.errors import DatasetError
+from boxsight.wording import some_of
+
+
+class _Result(msgspec.Struct, gc=False):
+    image_id: Id
+    category_id: Id
+    bbox: tuple[float, float, float, float]
+    score: float
+
+
+def read_results(
+    source: str | os.PathLike[str] | Sequence[Mapping[str, Any]], split: Split
+) -> Table:
+    """A file of results from any tool, or the same as a list of dictionaries."""
+    if isinstance(source, str | os.PathLike):
+        results = read_json(os.fspath(source), list[_Result])
+    else:
+        try:
+            plain = msgspec.to_builtins(source, enc_hook=lambda value: value.tolist())
+            results = msgspec.convert(plain, list[_Result], strict=False)
+        except (msgspec.ValidationError, AttributeError) as error:
+            raise DatasetError(f"the predictions are not COCO results: {error}") from error
+
+    def refuse_any(wrong: Any, field: str, cause: str) -> None:
+        for index in np.flatnonzero(wrong)[:1].tolist():
+            message = f"{field} {getattr(results[index], field)!r} {cause}"
+            if isinstance(source, str | os.PathLike):
+                raise item_fault(os.fspath(source), None, index, message)
+            raise DatasetError(f"prediction {index}: {message}")
+
+    named = [result.image_id for result in results]
+    images = places_of(named, split.ids)
+    # YOLOv5 goes by stems whatever the dataset's ids are. One rule must fit the whole file.
+    for rule in (stem_of, os.path.basename):
+        names = [str(rule(path)) for path in split.paths] if (images < 0).any() else []
+        if (
+            names
+            and len(set(names)) == len(names)
+            and (other := places_of(named, names)).min() >= 0
+        ):
+            images = other
+    refuse_any(images < 0, "image_id", f"is not among the images of the {split.name} split")
+    labels = places_of([result.category_id for result in results], split.class_ids)
+    known = some_of([str(class_id) for class_id in split.class_ids])
+    refuse_any(labels < 0, "category_id", f"is not among the dataset's: {known}")
+    boxes = np.array([result.bbox for result in results]).reshape(-1, 4)
+    scores = np.array([result.score for result in results])
+    refuse_any(
+        ~np.isfinite(boxes).all(1) | (boxes[:, 2:] < 0).any(1), "bbox", "is not x, y, width, height"
+    )
+    refuse_any(~np.isfinite(scores), "score", "is not a number")
+    boxes[:, 2:] += boxes[:, :2]
+    return Table.of(images, boxes, labels, scores=scores)
+
+
+def encode_results(table: Table, split: Split) -> bytes:
+    assert table.scores is not None
+    columns = table.images, table.labels, table.corner_and_size(), table.scores
+    rows = zip(*(column.tolist() for column in columns), strict=True)
+    return msgspec.json.encode(
+        [_Result(split.ids[i], split.class_ids[c], box, score) for i, c, box, score in rows]
+    )

@@ -1,0 +1,81 @@
+"""Scores a model, or any tool's predictions, on a dataset."""
+
+import copy
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from boxsight.data.dataset import Dataset, Split
+from boxsight.data.reader import read_dataset
+from boxsight.data.table import Table
+from boxsight.errors import SettingsError
+from boxsight.evaluation.predict import Scoring, predict
+from boxsight.evaluation.result import Evaluation
+from boxsight.evaluation.results_file import read_results
+from boxsight.inference.model import Model
+from boxsight.loading import load
+from boxsight.settings import from_keywords
+
+Location = str | os.PathLike[str]
+Results = Sequence[Mapping[str, Any]]
+
+
+def evaluate(
+    subject: Model | Location | Results,
+    data: Dataset | Location,
+    task: str | None = None,
+    **settings: Any,
+) -> Evaluation:
+    """Score a model, or predictions in COCO's results format, as COCO scores them.
+
+    `subject` is a `Model`, anything that `load` takes, a `.json` file of results, or a list of
+    them. `task` names the split: by default `val`, or the only one. Keywords: `imgsz`, `conf`,
+    `iou`, `max_det`, `single_cls`.
+    """
+    scoring = from_keywords(Scoring, settings)
+    dataset = data if isinstance(data, Dataset) else read_dataset(data)
+    split = dataset.split_to_score(task)
+    if isinstance(subject, str | os.PathLike) and not os.fspath(subject).lower().endswith(".json"):
+        subject = load(subject)
+    if isinstance(subject, Model):
+        return score_model(subject, dataset, split, scoring)
+    return score_results(subject, dataset, split, scoring)
+
+
+def score_model(
+    model: Model,
+    dataset: Dataset,
+    split: Split,
+    scoring: Scoring,
+    tick: Callable[[], object] = lambda: None,
+) -> Evaluation:
+    findings = copy.deepcopy(dataset.findings)
+    split, table, notes = predict(model, split, scoring, findings, tick)
+    split, table = _as_one_class(split, table) if scoring.single_cls else (split, table)
+    return Evaluation(
+        split, table, model=model.name, data=str(dataset.path), notes=notes, findings=findings
+    )
+
+
+def score_results(
+    results: Location | Results, dataset: Dataset, split: Split, scoring: Scoring
+) -> Evaluation:
+    if scoring != Scoring(single_cls=scoring.single_cls):
+        raise SettingsError(
+            "predictions are scored as they are: imgsz, conf, iou and max-det are for a model"
+        )
+    table = read_results(results, split)
+    split, table = _as_one_class(split, table) if scoring.single_cls else (split, table)
+    name = os.fspath(results) if isinstance(results, str | os.PathLike) else "predictions"
+    return Evaluation(
+        split, table, model=name, data=str(dataset.path), notes=(), findings=dataset.findings
+    )
+
+
+def _as_one_class(split: Split, predictions: Table) -> tuple[Split, Table]:
+    truth, found = (replace(t, labels=t.labels * 0) for t in (split.truth, predictions))
+    merged = replace(
+        split, table=truth, as_written=None, class_names=("object",), class_ids=split.class_ids[:1]
+    )
+    return merged, found
