@@ -12,6 +12,13 @@ from pathlib import Path
 
 BOXSIGHT = [sys.executable, "-m", "boxsight"]
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png")
+PEER_ENVIRONMENT = {
+    "YOLO_OFFLINE": "1",
+    "YOLO_AUTOINSTALL": "false",
+    "OPENVINO_TELEMETRY_OPTOUT": "1",
+    "NNCF_CI": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+}
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,7 @@
 
 import contextlib
 import io
-import json
 from pathlib import Path
-
-
-def read_results(run: Path) -> list[dict]:
-    lines = (run / "detections.jsonl").read_text(encoding="utf-8").splitlines()
-    return [json.loads(line) for line in lines]
 
 
 def coco_ap(results: list[dict], annotations: Path) -> float:

@@ -1,4 +1,4 @@
-"""boxsight against YOLOv5's detect.py, with the same weights and flags. Linux only.
+"""boxsight against YOLOv5's detect.py and val.py, with the same weights and flags. Linux only.
 
 YOLOv5 runs from a checkout and an environment of its own, on copies, and with no network.
 """
@@ -11,22 +11,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measure import BOXSIGHT, compare, images_in, print_machine, run
-from scoring import coco_ap, matched_labels, read_results
+from measure import BOXSIGHT, PEER_ENVIRONMENT, compare, images_in, print_machine, run
+from scoring import matched_labels
 
 LABELS_ONLY = ["--nosave", "--save-txt", "--save-conf"]
-PEER_ENVIRONMENT = {
-    "YOLO_OFFLINE": "1",
-    "YOLO_AUTOINSTALL": "false",
-    "OPENVINO_TELEMETRY_OPTOUT": "1",
-    "NNCF_CI": "1",
-    "ORT_DISABLE_TELEMETRY": "1",
-}
 
 
 class Contest:
     def __init__(self, arguments: argparse.Namespace, scratch: Path) -> None:
         self.scratch, self.repeats = scratch, arguments.repeats
+        self.annotations = arguments.annotations
         self.checkout = arguments.yolov5.absolute()
         self.python = ["unshare", "-rn", arguments.python.absolute()]
         self.weights = Path(shutil.copyfile(arguments.weights, scratch / arguments.weights.name))
@@ -99,23 +93,29 @@ class Contest:
             share = f"{matched} of {theirs} ({matched / theirs:.2%})"
             print(f"  {precision}: {share} at IoU 0.9; boxsight has {ours}")
 
-    def accuracy(self, annotations: Path) -> None:
-        print("\nCOCO AP at --conf 0.001 --iou 0.65, one class a box")
-        flags = ["--nosave", "--conf", "0.001", "--iou", "0.65", "--max-det", "300"]
+    def val(self) -> None:
+        copy = self.scratch / "yolo"
+        run([*BOXSIGHT, "data", "convert", self.annotations, "--to", "yolo", "--output", copy])
+        with (copy / "data.yaml").open("a") as settings:
+            settings.write(f"train: {copy / 'images'}\nval: {copy / 'images'}\n")
+        flags = ["--weights", self.weights, "--iou-thres", "0.65", "--project", self.scratch]
+        ours = [*BOXSIGHT, "val", *flags, "--data", self.annotations]
+        theirs = [*self.python, self.checkout / "val.py", *flags, "--data", copy / "data.yaml"]
+        compare("Validation", {"boxsight": ours, "YOLOv5": theirs}, self.repeats)
         for precision in ("fp32", "auto"):
-            name = f"ap-{precision}"
-            run(self.ours(name, self.images, *flags, "--precision", precision))
-            print(f"  {precision}: {coco_ap(read_results(self.scratch / name), annotations):.2f}")
+            run([*ours, "--precision", precision, "--name", f"val-{precision}"])
+            metrics = json.loads((self.scratch / f"val-{precision}/metrics.json").read_text())
+            print(f"  COCO AP, {precision}: {100 * metrics['ap']:.2f}")
 
 
 def main() -> None:
-    parts = ["folder", "saved", "single", "large", "agreement"]  # the last imports torch
+    parts = ["folder", "saved", "single", "large", "val", "agreement"]  # the last imports torch
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--yolov5", type=Path, required=True, help="its checkout")
     parser.add_argument("--python", type=Path, required=True, help="its environment's Python")
     parser.add_argument("--weights", type=Path, required=True)
     parser.add_argument("--images", type=Path, required=True)
-    parser.add_argument("--annotations", type=Path, help="a COCO file, to measure AP too")
+    parser.add_argument("--annotations", type=Path, required=True, help="the images' COCO file")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     arguments = parser.parse_args()
@@ -126,8 +126,6 @@ def main() -> None:
         for part in parts:
             if part in arguments.only:
                 getattr(contest, part)()
-        if arguments.annotations:
-            contest.accuracy(arguments.annotations)
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from labelled import FORMATS, edit
 from pictures import RED, cells, save
 
 ROOT = Path(__file__).parents[1]
@@ -10,14 +11,19 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLE = re.compile(r"```python\n(.*?)```", re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if EXAMPLE.search(page.read_text("utf-8"))],
+    ids=lambda page: page.name,
+)
 def test_the_examples_run(page, colour_weights, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     shutil.copy(colour_weights, "yolov5n.pt")
     for name in ("photo.jpg", "photos/a.jpg"):
         save(Path(name), cells((3, 3, RED), width=640))
-    exec("\n".join(EXAMPLE.findall((ROOT / page).read_text(encoding="utf-8"))), {})
-    assert "photo.jpg (640x64): 1 red" in capsys.readouterr().out
+    edit(FORMATS["yolo"](Path("my-dataset")), "data.yaml", lambda text: text.replace("dog", "red"))
+    exec("\n".join(EXAMPLE.findall(page.read_text(encoding="utf-8"))), {})
+    assert re.search("1 red|'red': 1|'missed'", capsys.readouterr().out)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

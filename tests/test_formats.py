@@ -257,3 +257,20 @@ def test_layouts_that_tools_export(real_data, folder, expected):
             read_dataset(path)
     else:
         assert {name: len(s.table) for name, s in read_dataset(path).splits.items()} == expected
+
+
+def test_a_long_coco_file_with_nested_objects_and_polygons():
+    root = FORMATS["coco"](Path("d"))
+    document = json.loads((root / "labels.json").read_text())
+    extra = {"attributes": [{"note": "},{"}, {"more": 1}], "image_id": "5", "category_id": 3}
+    document["annotations"] = [
+        {**extra, "segmentation": [[at / 1000, 1, 50, 1, 50, 9]]} for at in range(20_000)
+    ]
+    write(root / "labels.json", json.dumps(document, indent=1))
+    boxes = read_dataset(root)["all"][2].objects.boxes
+    np.testing.assert_allclose(boxes, [[at / 1000, 1, 50, 9] for at in range(20_000)], atol=1e-5)
+    document["annotations"][-1]["category_id"] = 4
+    write(root / "labels.json", text := json.dumps(document, indent=1))
+    line = text.count("\n", 0, text.rindex('"attributes"'))
+    with pytest.raises(DatasetError, match=f"line {line}: category_id 4"):
+        read_dataset(root)

@@ -50,14 +50,20 @@ def check_sizes(split: Split, findings: Findings) -> Split:
 def clean_boxes(split: Split, findings: Findings, keep_as_written: bool = False) -> Split:
     """Put corners in order, clip boxes to their image, and drop empty and repeated ones."""
     table = split.table
-    low, high = table.boxes[:, :2], table.boxes[:, 2:]
-    ordered = np.hstack([np.minimum(low, high), np.maximum(low, high)])
-    clipped = np.minimum(ordered.clip(0), np.tile(split.sizes, 2)[table.images])
+    limits = split.sizes[table.images]
+    ordered = clipped = table.boxes
     empty = _has_no_size(ordered)
+    if empty.any() or ordered.min(initial=0) < 0 or (ordered[:, 2:] > limits).any():
+        low, high = ordered[:, :2], ordered[:, 2:]
+        ordered = np.hstack([np.minimum(low, high), np.maximum(low, high)])
+        clipped = np.minimum(ordered.clip(0), np.tile(limits, 2))
+        empty = _has_no_size(ordered)
     stray = _has_no_size(clipped) & ~empty
     mended = replace(table, boxes=clipped)
     repeated = _repeats(mended) & ~empty & ~stray
     kept = ~(empty | stray | repeated)
+    if kept.all() and clipped is table.boxes:
+        return split
     spilt = (np.abs(clipped - ordered) > _ROUNDING).any(1) & kept
     for kind, mask in {
         Kind.EMPTY_BOX: empty,
@@ -67,8 +73,6 @@ def clean_boxes(split: Split, findings: Findings, keep_as_written: bool = False)
     }.items():
         rows = np.flatnonzero(mask)
         findings.add_many(kind, len(rows), (_describe(split, row) for row in rows))
-    if kept.all() and np.array_equal(clipped, table.boxes):
-        return split
     written = replace(table, boxes=ordered) if keep_as_written else None
     return replace(split, table=mended[kept], as_written=written)
 
@@ -82,7 +86,8 @@ def _repeats(table: Table) -> NDArray[np.bool_]:
     columns = [table.images, table.labels, table.crowd, *table.boxes.view(np.uint64).T]
     digest = np.zeros(len(table), np.uint64)
     for column in columns:
-        digest = (digest ^ column.astype(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
+        digest ^= column.astype(np.uint64, copy=False)
+        digest *= np.uint64(0x9E3779B97F4A7C15)
         digest ^= digest >> np.uint64(32)
     ranked = np.sort(digest)
     suspects = np.flatnonzero(np.isin(digest, ranked[1:][ranked[1:] == ranked[:-1]]))

@@ -35,7 +35,8 @@ class Table:
             **{name: None if v is None else np.asarray(v, np.float64) for name, v in more.items()},
         )
         in_order = (owners[1:] >= owners[:-1]).all()
-        return table if in_order else table[np.argsort(owners, kind="stable")]
+        # Unique keys make the quick unstable sort a stable one.
+        return table if in_order else table[np.sort(owners * count + np.arange(count)) % count]
 
     @staticmethod
     def join(tables: "list[Table]", image_counts: list[int]) -> "Table":

@@ -18,6 +18,7 @@ _SPLIT_WORDS = re.compile(
     r"(?<![a-z])(?:(?P<trainval>train_?val)|(?P<train>train(?:ing)?)"
     r"|(?P<val>val(?:id(?:ation)?)?)|(?P<test>test(?:ing)?))(?![a-z])"
 )
+_IMAGE_ENDINGS = frozenset(suffix[1:] for suffix in IMAGE_SUFFIXES)
 _RUN_MARKERS = frozenset({"detections.jsonl", "metrics.json", "check.json"})
 
 
@@ -38,7 +39,7 @@ def stem_of(path: str) -> str:
 
 
 def is_image(name: str) -> bool:
-    return "." + name.rpartition(".")[2].lower() in IMAGE_SUFFIXES
+    return name.rpartition(".")[2].lower() in _IMAGE_ENDINGS
 
 
 class Tree:
@@ -68,14 +69,20 @@ class Tree:
         prefix = "" if folder == "." else os.path.join(folder, "")
         for name in sorted(entries):
             if not entries[name]:
-                suffix = "image" if is_image(name) else name.rpartition(".")[2].lower()
-                self._by_suffix[suffix].append(prefix + name)
+                suffix = name.rpartition(".")[2].lower()
+                self._by_suffix["image" if suffix in _IMAGE_ENDINGS else suffix].append(
+                    prefix + name
+                )
             elif name not in ("__MACOSX", "__pycache__"):
                 self._walk(prefix + name, (*above, real))
 
     @property
     def images(self) -> list[str]:
         return self._by_suffix["image"]
+
+    @cached_property
+    def image_set(self) -> set[str]:
+        return set(self.images)
 
     def files(self, *suffixes: str) -> list[str]:
         return [path for suffix in suffixes for path in self._by_suffix[suffix]]

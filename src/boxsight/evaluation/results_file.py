@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from boxsight.data.dataset import Split
-from boxsight.data.formats.coco import Id, places_of
+from boxsight.data.formats.coco_annotations import Id, IdIndex
 from boxsight.data.formats.documents import item_fault, read_json
 from boxsight.data.table import Table
 from boxsight.data.tree import stem_of
@@ -44,18 +44,18 @@ def read_results(
             raise DatasetError(f"prediction {index}: {message}")
 
     named = [result.image_id for result in results]
-    images = places_of(named, split.ids)
+    images = IdIndex(split.ids).places(named)
     # YOLOv5 goes by stems whatever the dataset's ids are. One rule must fit the whole file.
     for rule in (stem_of, os.path.basename):
         names = [str(rule(path)) for path in split.paths] if (images < 0).any() else []
         if (
             names
             and len(set(names)) == len(names)
-            and (other := places_of(named, names)).min() >= 0
+            and (other := IdIndex(names).places(named)).min() >= 0
         ):
             images = other
     refuse_any(images < 0, "image_id", f"is not among the images of the {split.name} split")
-    labels = places_of([result.category_id for result in results], split.class_ids)
+    labels = IdIndex(split.class_ids).places([result.category_id for result in results])
     known = some_of([str(class_id) for class_id in split.class_ids])
     refuse_any(labels < 0, "category_id", f"is not among the dataset's: {known}")
     boxes = np.array([result.bbox for result in results]).reshape(-1, 4)

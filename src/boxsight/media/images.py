@@ -26,7 +26,8 @@ IMAGE_SUFFIXES = frozenset(
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF")
 _ORIENTATION_TAG = 0x0112
 _PNG_BIT_DEPTH_OFFSET = 24
-_END_OF_JPEG = b"\xff\xd9"
+_START_OF_JPEG, _JPEG_METADATA, _END_OF_JPEG = b"\xff\xd8", b"\xff\xe1", b"\xff\xd9"
+_JPEG_HEADER_BYTES = 4096
 _DECODER_ERRORS = (
     OSError,
     EOFError,
@@ -76,6 +77,9 @@ def read_header(path: str | os.PathLike[str]) -> Header:
     """An image file's upright size, without decoding it."""
     try:
         with open(path, "rb") as file:  # noqa: PTH123 (a Path would take a third of the time)
+            if size := _plain_jpeg_size(file.read(_JPEG_HEADER_BYTES)):
+                return Header(*size, turned=False)
+            file.seek(0)
             header = _open(file)
             turned = _orientation(header) >= 5
     except _DECODER_ERRORS as error:
@@ -116,6 +120,18 @@ def _open(file: IO[bytes]) -> ImageFile.ImageFile:
             _check_size(header.height, header.width)
             return header
     raise ValueError(f"not an image in a known format ({', '.join(_FORMATS)})")
+
+
+def _plain_jpeg_size(start: bytes) -> tuple[int, int] | None:
+    """Ten times as fast as Pillow, for a JPEG with no metadata that could turn it."""
+    if not start.startswith(_START_OF_JPEG) or _JPEG_METADATA in start:
+        return None
+    try:
+        height, width, *_ = simplejpeg.decode_jpeg_header(start)
+    except (ValueError, KeyError):
+        return None
+    _check_size(height, width)
+    return height, width
 
 
 def _check_size(height: int, width: int) -> None:

@@ -5,7 +5,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain
 from typing import Any
 
 import msgspec
@@ -15,13 +14,12 @@ from numpy.typing import NDArray
 from boxsight.data.cleaning import check_sizes, clean_boxes
 from boxsight.data.dataset import KeypointLayout, Split
 from boxsight.data.findings import Findings, Kind
-from boxsight.data.formats.documents import item_fault, read_json
-from boxsight.data.records import bounding_box
+from boxsight.data.formats.coco_annotations import Id, IdIndex, read_annotations
+from boxsight.data.formats.documents import read_json
 from boxsight.data.table import Table
-from boxsight.data.text import fault, stated_size
+from boxsight.data.text import fault
 from boxsight.data.tree import Tree
 
-Id = int | str
 ClassKey = tuple[str, int]  # a name, and how many categories before it in its file had that name
 
 # Reading a header takes longer than parsing all of an image's labels.
@@ -33,16 +31,6 @@ class _Image(msgspec.Struct, gc=False):
     file_name: str
     width: float | None = None
     height: float | None = None
-
-
-class _Annotation(msgspec.Struct, gc=False):
-    image_id: Id
-    category_id: Id
-    bbox: tuple[float, ...] | None = None
-    area: float | None = None
-    iscrowd: bool | None = None
-    difficult: bool | None = None
-    keypoints: tuple[float, ...] | None = None
 
 
 class _Category(msgspec.Struct):
@@ -57,15 +45,7 @@ class _Category(msgspec.Struct):
 class _Document(msgspec.Struct):
     images: list[_Image]
     categories: list[_Category]
-    annotations: list[_Annotation] = []
-
-
-class _Outline(msgspec.Struct):
-    segmentation: Any = None
-
-
-class _Outlines(msgspec.Struct):
-    annotations: list[_Outline]
+    annotations: msgspec.Raw = msgspec.Raw(b"[]")
 
 
 def read_coco(
@@ -93,53 +73,30 @@ def read_coco(
         if open_every_image or len(split) <= _TRUST_SIZES_ABOVE or not split.sizes.all():
             split = check_sizes(split, findings)
         else:
-            present = set(tree.images)
-            missing = [path for path in split.paths if path not in present]
+            missing = [path for path in split.paths if path not in tree.image_set]
             findings.add_many(Kind.MISSING_IMAGE, len(missing), missing)
         splits.append(clean_boxes(split, findings, keep_as_written=True))
     return splits, layout
 
 
-def places_of(wanted: list[Id], ids: Sequence[Id]) -> NDArray[np.int64]:
-    """Where each of `wanted` is in `ids`, or -1. The number 7 and the text "7" are one id."""
-    place_of: dict[Id, int] = {str(known): place for place, known in enumerate(ids)}
-    place_of |= {int(text): at for text, at in place_of.items() if str(text).isdecimal()}
-    place_of |= {known: place for place, known in enumerate(ids)}
-    return np.array([place_of.get(item, -1) for item in wanted], np.int64)
-
-
 def _read_file(path: str, tree: Tree) -> tuple[Split, list[ClassKey], KeypointLayout | None]:
     document = read_json(path, _Document)
-    images, annotations = document.images, document.annotations
-    category_ids = [annotation.category_id for annotation in annotations]
-    categories = _real_categories(document.categories, set(category_ids))
+    images, categories = document.images, document.categories
     ids, class_ids = [image.id for image in images], tuple(c.id for c in categories)
     for key, listed in (("images", ids), ("categories", class_ids)):
         if len(set(listed)) < len(listed):
             raise fault(path, None, f"two {key} have the id {Counter(listed).most_common(1)[0][0]}")
-    owners = places_of([annotation.image_id for annotation in annotations], ids)
-    labels = places_of(category_ids, class_ids)
-    for field, places in (("image_id", owners), ("category_id", labels)):
-        for index in np.flatnonzero(places < 0)[:1].tolist():
-            cause = f"{field} {getattr(annotations[index], field)!r} is not listed in the file"
-            raise item_fault(path, "annotations", index, cause)
-
-    points = _keypoints(path, annotations)
-    table = Table.of(
-        owners,
-        _boxes(path, annotations),
-        labels,
-        crowd=[annotation.iscrowd for annotation in annotations],
-        difficult=[annotation.difficult for annotation in annotations],
-        areas=[annotation.area for annotation in annotations],
-        keypoints=points,
-    )
-    name, folder = tree.split_of_file(path), os.path.dirname(path)
-    paths = [
-        tree.find_image(image.file_name, path, name) or os.path.join(folder, image.file_name)
-        for image in images
-    ]
-    sizes = np.array([stated_size(i.width, i.height) for i in images], np.int64).reshape(-1, 2)
+    table = read_annotations(path, document.annotations, IdIndex(ids), IdIndex(class_ids))
+    del document  # and with it the file's bytes
+    if _starts_with_a_parent(categories) and table.labels.all():
+        categories, class_ids = categories[1:], class_ids[1:]
+        table = replace(table, labels=table.labels - 1)
+    name = tree.split_of_file(path)
+    paths = _find_images([image.file_name for image in images], path, name, tree)
+    stated = np.array([[i.width for i in images], [i.height for i in images]], np.float64).T
+    sound = ((stated >= 1) & (stated < 2**31)).all(1, keepdims=True)
+    sizes = np.where(sound, stated, 0).astype(np.int64)
+    points = table.keypoints
     seen, keys = Counter[str](), []
     for category in categories:
         keys.append((str(category.name), seen[str(category.name)]))
@@ -148,51 +105,26 @@ def _read_file(path: str, tree: Tree) -> tuple[Split, list[ClassKey], KeypointLa
     return Split(name, paths, ids, sizes, table, (), class_ids), keys, layout
 
 
-def _real_categories(categories: list[_Category], used: set[Id]) -> list[_Category]:
-    """Without the unused parent of all the others, which Roboflow lists first."""
-    if len(categories) < 2:
-        return categories
-    first, *others = categories
-    is_parent = all(other.supercategory == first.name for other in others)
-    return (
-        others
-        if is_parent and first.supercategory == "none" and first.id not in used
-        else categories
-    )
+def _starts_with_a_parent(categories: list[_Category]) -> bool:
+    """Roboflow lists first a category that has no objects, as the parent of the real ones."""
+    if len(categories) < 2 or categories[0].supercategory != "none":
+        return False
+    return all(other.supercategory == categories[0].name for other in categories[1:])
 
 
-def _boxes(path: str, annotations: list[_Annotation]) -> NDArray[np.float64]:
-    listed: list[Any] = [annotation.bbox or () for annotation in annotations]
-    if set(map(len, listed)) - {4}:
-        outlines = read_json(path, _Outlines).annotations
-        for index in (index for index, box in enumerate(listed) if len(box) != 4):
-            try:
-                if listed[index]:
-                    raise ValueError
-                flat = np.concatenate(outlines[index].segmentation).astype(float)
-                x1, y1, x2, y2 = bounding_box(flat.reshape(-1, 2).tolist())
-            except (ValueError, TypeError, KeyError):
-                cause = "an annotation needs a bbox of four numbers, or a polygon"
-                raise item_fault(path, "annotations", index, cause) from None
-            listed[index] = x1, y1, x2 - x1, y2 - y1
-    boxes = np.fromiter(chain.from_iterable(listed), np.float64, 4 * len(listed)).reshape(-1, 4)
-    boxes[:, 2:] += boxes[:, :2]
-    if not np.isfinite(boxes).all():
-        index = int(np.isfinite(boxes).all(1).argmin())
-        raise item_fault(path, "annotations", index, "its bbox is not finite")
-    return boxes
-
-
-def _keypoints(path: str, annotations: list[_Annotation]) -> NDArray[np.float64] | None:
-    given = {index: a.keypoints for index, a in enumerate(annotations) if a.keypoints}
-    if not given:
-        return None
-    points = np.zeros((len(annotations), max(map(len, given.values()))))
-    for index, values in given.items():
-        if len(values) % 3:
-            raise item_fault(path, "annotations", index, "keypoints must come as x, y, visibility")
-        points[index, : len(values)] = values
-    return points.reshape(len(annotations), -1, 3)
+def _find_images(names: list[str], path: str, split: str, tree: Tree) -> list[str]:
+    """Nearly always all lie under one folder, so the last one found is tried first."""
+    paths, present, prefix = [], tree.image_set, None
+    first = os.sep + names[0] if names else "\0"
+    if len(homes := [image for image in tree.images if image.endswith(first)]) == 1:
+        prefix = homes[0].removesuffix(names[0])  # which saves indexing every image by its stem
+    for name in names:
+        if prefix is None or (image := prefix + name) not in present:
+            guess = os.path.join(os.path.dirname(path), name)
+            image = (found := tree.find_image(name, path, split)) or guess
+            prefix = image.removesuffix(name) if found and found.endswith(os.sep + name) else None
+        paths.append(image)
+    return paths
 
 
 def _padded(table: Table, count: int) -> NDArray[np.float64]:

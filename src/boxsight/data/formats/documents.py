@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Iterator
 from typing import TypeVar
 
 import msgspec
@@ -12,6 +13,8 @@ from boxsight.errors import DatasetError
 T = TypeVar("T")
 
 _ITEM = re.compile(r"at `\$(?:\.(\w+))?\[(\d+)\]")
+_BETWEEN_OBJECTS = re.compile(rb"\}\s*,\s*\{")
+_PIECE_BYTES = 2**18
 
 
 def read_json(path: str, kind: type[T]) -> T:
@@ -33,6 +36,25 @@ def read_json(path: str, kind: type[T]) -> T:
         raise fault(path, None, "the text is not UTF-8; save it as UTF-8") from error
     except RecursionError:
         raise fault(path, None, "the JSON is nested too deeply") from None
+
+
+def in_pieces(listed: msgspec.Raw, kind: type[T]) -> Iterator[list[T]]:
+    """A long list of objects, a thousand or so at a time, so that their memory is reused."""
+    text, decoder = memoryview(listed), msgspec.json.Decoder(list[kind], strict=False)  # type: ignore[valid-type]
+    if text[0] != ord("["):
+        raise msgspec.ValidationError("expected a list")
+    start, size = 1, _PIECE_BYTES
+    while cut := _BETWEEN_OBJECTS.search(text, start + size):
+        try:
+            items = decoder.decode(b"".join([b"[", text[start : cut.start() + 1], b"]"]))
+        except msgspec.ValidationError:
+            raise
+        except msgspec.DecodeError:  # the cut fell inside an item: only one between two can parse
+            size = 2 * (cut.end() - start)
+            continue
+        yield items
+        start, size = cut.end() - 1, _PIECE_BYTES
+    yield decoder.decode(b"".join([b"[", text[start:]]))
 
 
 def item_fault(path: str, key: str | None, index: int, cause: str) -> DatasetError:

@@ -1,6 +1,7 @@
 """The rows of YOLO's label files."""
 
 import re
+from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -24,10 +25,10 @@ class Rows:
 
     names: Sequence[str] | None
     files: dict[int, str] = field(default_factory=dict)
-    values: list[NDArray[np.float64]] = field(default_factory=list)
-    lengths: list[int] = field(default_factory=list)
-    images: list[int] = field(default_factory=list)
-    lines: list[int] = field(default_factory=list)
+    values: "array[float]" = field(default_factory=lambda: array("d"))
+    lengths: "array[int]" = field(default_factory=lambda: array("q"))
+    images: "array[int]" = field(default_factory=lambda: array("q"))
+    lines: "array[int]" = field(default_factory=lambda: array("q"))
 
     def read(self, path: str, image: int) -> None:
         self.files[image] = path
@@ -59,7 +60,7 @@ class Rows:
             self.lines.append(line)
         if passed_over and not values:
             raise passed_over
-        self.values.append(np.array(values))
+        self.values.fromlist(values)
 
     def _loose_row(self, text: str) -> list[float]:
         """A row with other separators, decimal commas, or a class by name."""
@@ -79,7 +80,7 @@ class Rows:
         """For a folder with no `kpt_shape`: rows that are a box and its points, not a polygon."""
         if len(set(self.lengths)) != 1 or (extra := self.lengths[0] - 5) < 2:
             return None
-        rows = np.concatenate(self.values).reshape(len(self.lengths), -1)
+        rows = np.asarray(self.values).reshape(len(self.lengths), -1)
         if extra % 3 == 0 and np.isin(rows[:, 7::3], (0, 1, 2)).all() and rows[:, 7::3].any():
             return extra // 3, 3
         if extra % 2 == 0 and extra > 4:
@@ -90,15 +91,15 @@ class Rows:
 
     def table(self, keypoint_shape: tuple[int, int] | None) -> Table:
         """All rows, as fractions of their images."""
-        values = np.concatenate([np.zeros(0), *self.values])
+        values = np.asarray(self.values)
         lengths = np.array(self.lengths, np.int64)
         starts = np.cumsum(lengths) - lengths
         if not np.isfinite(values).all():
             row = np.searchsorted(starts, np.isfinite(values).argmin(), "right") - 1
             raise self.fault(row, "a value is not a number")
         labels = self._labels(values[starts])
-        boxes = center_to_corners(values[starts[:, None] + np.arange(1, 5)])
-        largest = np.abs(values[starts[:, None] + np.arange(1, 5)]).max(1)
+        written = values[starts[:, None] + np.arange(1, 5)]
+        boxes, largest = center_to_corners(written), np.abs(written).max(1)
         points = None
         if keypoint_shape:
             points = self._keypoints(values, starts, lengths, *keypoint_shape)
