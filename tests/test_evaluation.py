@@ -82,6 +82,8 @@ def test_the_twelve_figures_equal_pycocotools(seed):
         for _ in range(random.integers(4)):
             near = np.abs(true + random.normal(0, true[2] / 12, 4)).round(places).tolist()
             found.append((image, int(random.choice([category, *categories])), near))
+        share = random.choice([0.5, 0.6, 0.75, 2]) * (1 + random.choice([0, 1e-16, 3e-16]))
+        found.append((image, category, [*true[:2], true[2] * share, true[3]]))
     found += [(images[1], 7, box()) for _ in range(120)] + [(images[0], 3, box())]
     found = results(*((*row, round(random.random(), 1 + places)) for row in found))
     path = truth_file(annotations, images, categories)

@@ -171,6 +171,18 @@ def test_a_size_from_before_rotation_is_named_and_not_misplaced():
     assert "a.jpg" not in boxes_of(dataset)
 
 
+def test_slips_of_letter_case():
+    edit(FORMATS["csv"](Path("d")), "*.csv", lambda text: text.replace("b.jpg,dog", "B.JPG,DOG"))
+    assert boxes_of(read_dataset("d")) == EXPECTED
+    assert read_dataset("d").findings.places[Kind.RESPELT_CLASS] == ["DOG as dog"]
+    edit(
+        FORMATS["yolo"](Path("e")),
+        "*.yaml",
+        lambda text: text.replace("val: images", "Val: IMAGES"),
+    )
+    assert boxes_of(read_dataset("e")) == EXPECTED
+
+
 def test_several_sets_of_labels():
     root = FORMATS["coco"](FORMATS["csv"](Path("d")))
     assert "csv" in read_dataset(root).findings.describe(Kind.OTHER_LABELS)

@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import io
 import os
 import signal
 import sys
@@ -13,11 +14,14 @@ def run() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin for 0.1 s
     # OpenVINO's converter is optional, unused here, and most of the time that importing it takes.
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
-    gc.disable()  # imports make many objects and no garbage
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a class name may be outside the locale's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(200_000)  # imports make many objects, and no garbage
+    # Freeing a large block teaches glibc to reuse blocks up to that size, where it would otherwise
+    # hand each image's memory back to the system and fault it in again.
+    bytes(30 * 2**20)
     from boxsight.cli.main import main
 
-    gc.freeze()
-    gc.enable()
     # `docker stop`, a scheduler or a closed terminal keeps the results, as Ctrl-C does.
     for name in ("SIGTERM", "SIGHUP"):
         if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:

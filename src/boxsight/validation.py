@@ -30,8 +30,8 @@ def evaluate(
     """Score a model, or predictions in COCO's results format, as COCO scores them.
 
     `subject` is a `Model`, anything that `load` takes, a `.json` file of results, or a list of
-    them. `task` names the split: by default `val`, or the only one. Keywords: `imgsz`, `conf`,
-    `iou`, `max_det`, `single_cls`.
+    them. `task` names the split: by default `val`, or all of an unsplit dataset. Keywords:
+    `imgsz`, `conf`, `iou`, `max_det`, `single_cls`.
     """
     scoring = from_keywords(Scoring, settings)
     dataset = data if isinstance(data, Dataset) else read_dataset(data)

@@ -29,7 +29,7 @@ def val(
     /,
     *,
     data: Annotated[str | None, Parameter(group=_INPUT)] = None,
-    task: Annotated[Literal["val", "test", "train"] | None, Parameter(group=_INPUT)] = None,
+    task: Annotated[Literal["val", "test", "train", "all"] | None, Parameter(group=_INPUT)] = None,
     format: Annotated[Format | None, Parameter(group=_INPUT)] = None,
     predictions: Annotated[str | None, Parameter(group=_INPUT)] = None,
     save_json: Annotated[bool, Parameter(group=_INPUT)] = False,
@@ -45,7 +45,7 @@ def val(
     Args:
         dataset: A dataset's folder or its main file.
         data: The same, as a flag.
-        task: The split to score. By default val, or the only one.
+        task: The split to score. By default val, or the whole of an unsplit dataset.
         format: Which labels to read, where a folder has several sets.
         predictions: A file of COCO results from any tool, to score in place of a model.
         save_json: Write predictions.json, with the dataset's own ids.

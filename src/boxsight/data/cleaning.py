@@ -59,7 +59,7 @@ def clean_boxes(split: Split, findings: Findings, keep_as_written: bool = False)
         clipped = np.minimum(ordered.clip(0), np.tile(limits, 2))
         empty = _has_no_size(ordered)
     stray = _has_no_size(clipped) & ~empty
-    mended = replace(table, boxes=clipped)
+    mended = replace(table, boxes=clipped, sizes=None)
     repeated = _repeats(mended) & ~empty & ~stray
     kept = ~(empty | stray | repeated)
     if kept.all() and clipped is table.boxes:
@@ -73,7 +73,8 @@ def clean_boxes(split: Split, findings: Findings, keep_as_written: bool = False)
     }.items():
         rows = np.flatnonzero(mask)
         findings.add_many(kind, len(rows), (_describe(split, row) for row in rows))
-    written = replace(table, boxes=ordered) if keep_as_written else None
+    sizes = None if table.sizes is None else np.abs(table.sizes)
+    written = replace(table, boxes=ordered, sizes=sizes) if keep_as_written else None
     return replace(split, table=mended[kept], as_written=written)
 
 

@@ -118,8 +118,11 @@ class Dataset:
 
     def split_to_score(self, name: str | None) -> Split:
         """The split `name`; by default, validation. A lone unnamed split stands for any."""
-        if list(self.splits) == [UNNAMED] or (name is None and len(self.splits) == 1):
+        if list(self.splits) == [UNNAMED] or (name is None and list(self.splits) == ["test"]):
             return next(iter(self.splits.values()))
+        if name is None and "val" not in self.splits:  # a score on train must be asked for
+            choices = ", ".join(self.splits)
+            raise DatasetError(f"{self.path} has no val split; choose among {choices} with --task")
         return self[name or "val"]
 
     def summary(self) -> list[str]:

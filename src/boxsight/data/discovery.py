@@ -20,7 +20,7 @@ _SETTINGS_NAMES = ("data", "dataset", "obj")
 _PEEK = 64 * 1024
 _SAMPLED = 50  # of a format that has a file an image, this many tell what the rest are
 _LABELME_KEY = re.compile(rb'"(shapes|imagePath)"\s*:')
-_COCO_KEY = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[')
+_COCO_KEY = re.compile(rb'"(images|annotations)"\s*:\s*\[')
 # COCO's own download has these beside `instances_*`, for the same images.
 _COCO_OTHER_TASKS = ("captions", "person_keypoints", "panoptic", "stuff", "image_info")
 
@@ -95,7 +95,9 @@ def _json_format(path: str) -> Format | None:
     start = read_bytes(path, _PEEK).replace(b"\0", b"")
     if _LABELME_KEY.search(start):
         return "labelme"
-    return "coco" if _COCO_KEY.search(start) else None
+    # A long list of categories may come first. Label Studio's notes.json has only that.
+    still_listing = len(start) == _PEEK and b'"categories"' in start
+    return "coco" if still_listing or _COCO_KEY.search(start) else None
 
 
 def _is_table(path: str) -> bool:

@@ -22,10 +22,15 @@ class Kind(Enum):
     STRAY_BOX = "Boxes outside their image, dropped"
     CLIPPED_BOX = "Boxes over their image's edge, clipped"
     REPEATED_BOX = "Repeated boxes, counted once"
+    RESPELT_CLASS = "Class names that differ from another only in case, read as that one"
+    NO_CLASS_COLUMN = "Tables with no column named class or label, read as one class"
     ORPHAN_LABELS = "Label files with no image"
     NOT_A_BOX = "Lines, points or tags, which are not boxes"
     IN_NO_SPLIT = "Labelled images that no split lists, left out"
-    MISSING_SPLIT = "Splits that are named but not there"
+    UNLISTED_IMAGE = "Images that no table has rows for, left out"
+    UNLABELLED_FOLDER = "Folders of images with no labels, read as backgrounds"
+    MISSING_SPLIT = "Splits that are named but are not there, or are empty"
+    TWO_PLACES = "Splits that are both beside the settings file and elsewhere, read from beside it"
     OTHER_LABELS = "Other sets of labels, not read"
 
     @property

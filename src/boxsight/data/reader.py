@@ -41,12 +41,10 @@ def read_dataset(
         if not tree.images and os.path.basename(os.path.abspath(given)).lower() in _LABEL_FOLDERS:
             tree = Tree(os.path.normpath(os.path.join(given, os.pardir)))
         labels = _choose(discover(tree), format, tree, findings)
-        alone = True
     else:
         labels = identify(given)
         tree = Tree(_root_above(given))
-        alone = len(tree.files("csv", "tsv")) <= 1
-    parts, keypoints = _read(labels, tree, findings, alone, open_every_image)
+    parts, keypoints = _read(labels, tree, findings, os.path.isdir(given), open_every_image)
     splits = _named_splits(parts, labels)
     if not splits:
         problems = [findings.describe(kind) for kind in findings if kind.serious]
@@ -77,7 +75,7 @@ def _choose(found: list[Labels], wanted: Format | None, tree: Tree, findings: Fi
 
 
 def _read(
-    labels: Labels, tree: Tree, findings: Findings, alone: bool, open_every_image: bool
+    labels: Labels, tree: Tree, findings: Findings, whole_folder: bool, open_every_image: bool
 ) -> tuple[list[Split], KeypointLayout | None]:
     match labels.format:
         case "yolo":
@@ -85,18 +83,24 @@ def _read(
         case "coco":
             return read_coco(labels.files, tree, findings, open_every_image)
         case "csv":
-            return read_csv(labels.files, tree, findings, alone), None
+            return read_csv(labels.files, tree, findings), None
+        case "cvat":
+            return read_cvat(labels.files, tree, findings), None
         case name:
-            read = {"voc": read_voc, "labelme": read_labelme, "cvat": read_cvat}[name]
-            return read(labels.files, tree, findings), None
+            read = read_voc if name == "voc" else read_labelme
+            return read(labels.files, tree, findings, whole_folder), None
 
 
 def _named_splits(parts: list[Split], labels: Labels) -> dict[str, Split]:
     groups = defaultdict(list)
     for part in filter(len, parts):
         groups[part.name].append(part)
-    if both := groups.pop("trainval", None):
-        groups.setdefault("train", both)
+    # `trainval` usually repeats train and val. Whatever else it has is for training.
+    repeated = [part for name in ("train", "val") for part in groups.get(name, [])]
+    for both in groups.pop("trainval", []):
+        known = {os.path.basename(path) for part in repeated for path in part.paths}
+        if own := [at for at, path in enumerate(both.paths) if os.path.basename(path) not in known]:
+            groups["train"].append(both.subset(own))
     splits = {}
     for name in sorted(groups, key=lambda name: (*SPLIT_ORDER, name).index(name)):
         only, *more = groups[name]

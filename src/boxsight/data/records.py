@@ -1,7 +1,7 @@
 """Builds splits from the formats that name a class beside each box."""
 
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -10,12 +10,16 @@ import numpy as np
 
 from boxsight.data.cleaning import check_sizes, clean_boxes
 from boxsight.data.dataset import Split
-from boxsight.data.findings import Findings
+from boxsight.data.findings import Findings, Kind
 from boxsight.data.table import Table
 from boxsight.data.text import read_lines
 from boxsight.data.tree import Tree, stem_of
 
-_CLASS_FILES = ("classes.txt", "predefined_classes.txt", "_darknet.labels", "labels.txt")
+# The last two come with tools, and may have nothing to do with the labels.
+_CLASS_FILES = (
+    *("obj.names", "classes.txt", "_darknet.labels", "*.names", "labels.txt"),
+    *("coco.names", "predefined_classes.txt"),
+)
 
 
 class Box(NamedTuple):
@@ -41,20 +45,21 @@ def bounding_box(points: Sequence[Sequence[float]]) -> tuple[float, ...]:
     return min(xs), min(ys), max(xs), max(ys)
 
 
-def class_file(tree: Tree) -> str | None:
-    """The uppermost file that lists class names, one to a line."""
-    named = [
-        path
-        for path in tree.files("txt", "labels")
-        if path.rpartition(os.sep)[2].lower() in _CLASS_FILES
-    ]
-    return min([*tree.files("names"), *named], key=lambda path: path.count(os.sep), default=None)
+def class_files(tree: Tree) -> list[str]:
+    """The files that list class names, one to a line: those of the likeliest name."""
+    by_rank = defaultdict(list)
+    for path in tree.files("names", "txt", "labels"):
+        name = path.rpartition(os.sep)[2].lower()
+        name = "*.names" if name.endswith(".names") and name not in _CLASS_FILES else name
+        if name in _CLASS_FILES:
+            by_rank[_CLASS_FILES.index(name)].append(path)
+    return by_rank[min(by_rank)] if by_rank else []
 
 
 def listed_classes(tree: Tree) -> list[str]:
     """The order of the classes, where a file gives one."""
-    path = class_file(tree)
-    return [name for name in read_lines(path) if not name.startswith("_")] if path else []
+    names = (name for path in class_files(tree) for name in read_lines(path))
+    return [name for name in names if not name.startswith("_")]
 
 
 def backgrounds(records: Sequence[Record], tree: Tree) -> list[Record]:
@@ -84,11 +89,13 @@ def assemble(records: Iterable[Record], declared: Sequence[str], findings: Findi
     by_split = defaultdict(list)
     for record in sorted(records, key=lambda record: record.path):
         by_split[record.split].append(record)
-    used = {box.name for group in by_split.values() for record in group for box in record.boxes}
-    if used.isdisjoint(declared) and used:  # that list is of something else
+    used = Counter(box.name for group in by_split.values() for one in group for box in one.boxes)
+    if used and used.keys().isdisjoint(declared):  # that list is of something else
         declared = ()
-    names = tuple(dict.fromkeys([*declared, *sorted(used, key=_natural)]))
-    label_of = {name: label for label, name in enumerate(names)}
+    spelling = _usual_spellings(used, declared, findings)
+    names = tuple(dict.fromkeys([*declared, *sorted(spelling.values(), key=_natural)]))
+    places = {name: label for label, name in enumerate(names)}
+    label_of = {name: places[usual] for name, usual in spelling.items()}
     splits = []
     for name, group in by_split.items():
         boxes = [box for record in group for box in record.boxes]
@@ -106,6 +113,20 @@ def assemble(records: Iterable[Record], declared: Sequence[str], findings: Findi
         split = Split(name, paths, ids, sizes, table, names, tuple(range(len(names))))
         splits.append(clean_boxes(check_sizes(split, findings), findings))
     return splits
+
+
+def _usual_spellings(
+    used: Counter[str], declared: Sequence[str], findings: Findings
+) -> dict[str, str]:
+    """`Dog` among many `dog` is a slip, unless a list names both. `A` and `a` may be letters."""
+    usual: dict[str, str] = {}
+    for name in [*declared, *(name for name, _ in used.most_common())]:
+        usual.setdefault(name.casefold(), name)
+    distinct = {*declared, *(name for name in used if len(name) == 1)}
+    spelling = {name: name if name in distinct else usual[name.casefold()] for name in used}
+    slips = [f"{name} as {right}" for name, right in spelling.items() if name != right]
+    findings.add_many(Kind.RESPELT_CLASS, len(slips), slips)
+    return spelling
 
 
 def _natural(name: str) -> tuple[int, str]:

@@ -19,6 +19,9 @@ class Table:
     areas: NDArray[np.float64]  # NaN where the dataset gives none
     scores: NDArray[np.float64] | None = None
     keypoints: NDArray[np.float64] | None = None  # (N, P, 3)
+    # (N, 2): widths and heights as a file gave them. x + w - x is not always w, and the last digit
+    # decides a match whose IoU equals a threshold.
+    sizes: NDArray[np.float64] | None = None
 
     @staticmethod
     def of(images: ArrayLike, boxes: ArrayLike, labels: ArrayLike, **more: Any) -> "Table":
@@ -43,6 +46,7 @@ class Table:
         """The tables of several runs of images, as if the images were one run."""
         starts = np.cumsum([0, *image_counts[:-1]])
         moved = [replace(t, images=t.images + n) for t, n in zip(tables, starts, strict=True)]
+        moved = [replace(table, sizes=table.corner_and_size()[:, 2:]) for table in moved]
         columns = {name: [getattr(t, name) for t in moved] for name in moved[0]._columns()}
         return Table(**{name: np.concatenate(parts) for name, parts in columns.items()})
 
@@ -75,6 +79,8 @@ class Table:
         return np.where(np.isnan(self.areas), self.corner_and_size()[:, 2:].prod(1), self.areas)
 
     def corner_and_size(self) -> NDArray[np.float64]:
-        """COCO's x, y, w, h. Rounding undoes the error of having added x and w."""
-        sizes = self.boxes[:, 2:] - self.boxes[:, :2]
-        return np.hstack([self.boxes[:, :2], sizes.round(10)])
+        """COCO's x, y, w, h."""
+        sizes = (
+            (self.boxes[:, 2:] - self.boxes[:, :2]).round(10) if self.sizes is None else self.sizes
+        )
+        return np.hstack([self.boxes[:, :2], sizes])

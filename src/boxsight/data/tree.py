@@ -18,6 +18,7 @@ _SPLIT_WORDS = re.compile(
     r"(?<![a-z])(?:(?P<trainval>train_?val)|(?P<train>train(?:ing)?)"
     r"|(?P<val>val(?:id(?:ation)?)?)|(?P<test>test(?:ing)?))(?![a-z])"
 )
+_MASK_FOLDER = re.compile(r"(^|[\\/])(Segmentation(Class|Object)\w*|masks)[\\/].*\.png$")
 _IMAGE_ENDINGS = frozenset(suffix[1:] for suffix in IMAGE_SUFFIXES)
 _RUN_MARKERS = frozenset({"detections.jsonl", "metrics.json", "check.json"})
 
@@ -109,7 +110,20 @@ class Tree:
         """The image that `label_file` calls `name`: a path from any machine, or just a stem."""
         parts = name.replace("\\", "/").split("/")
         stem = stem_of(parts[-1]) if is_image(parts[-1]) else parts[-1]
-        return closest(self._images_by_stem.get(fold(stem), []), parts, label_file, split)
+        stated = split_in("/".join(parts[-3:-1]))
+        # A split with a folder of its own does not borrow another's image of the same name.
+        owner = next((s for s in (stated, split) if s in self._splits_with_images), stated)
+        candidates = [
+            path
+            for path in self._images_by_stem.get(fold(stem), [])
+            if (owner in (None, UNNAMED) or self.split_of_folder(path) in (owner, UNNAMED))
+            and not _MASK_FOLDER.search(self.relative(path))
+        ]
+        return closest(candidates, parts, label_file, split)
+
+    @cached_property
+    def _splits_with_images(self) -> set[str]:
+        return set(map(self.split_of_folder, self.images))
 
 
 def index_by_stem(paths: Iterable[str]) -> dict[str, list[str]]:
@@ -134,7 +148,7 @@ def closest(candidates: list[str], parts: list[str], near: str, split: str) -> s
             _shared(folders, near_folders),
             _shared(reversed(folders), reversed(near_folders)),
             name == parts[-1],
-            "images" in "".join(folders[-2:]).lower(),  # and not the masks beside them
+            "images" in "".join(folders[-2:]).lower(),  # and not the previews beside them
             -len(folders),
         )
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from boxsight.data.dataset import Split
 from boxsight.errors import DatasetError
 from boxsight.wording import some_of
 
@@ -13,11 +14,11 @@ from boxsight.wording import some_of
 _SYNONYMS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
 
 
-def match_classes(
-    model: Sequence[str], dataset: Sequence[str]
-) -> tuple[NDArray[np.int64], list[str]]:
+def match_classes(model: Sequence[str], split: Split) -> tuple[NDArray[np.int64], list[str]]:
     """Each model class's label in the dataset, or -1; and notes on those with no match."""
-    exact = {name: label for label, name in reversed(list(enumerate(dataset)))}
+    dataset = split.class_names
+    # Of two categories with one name, the one that has the objects.
+    exact = {dataset[label]: label for label in np.argsort(split.counts(), kind="stable").tolist()}
     loose = {_loosely(name): label for name, label in exact.items() if name not in model}
     labels = np.array([exact.get(name, loose.get(_loosely(name), -1)) for name in model], np.int64)
     notes = []

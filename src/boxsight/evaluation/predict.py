@@ -54,7 +54,7 @@ def predict(
     """`tick` is called once for each image, from any thread."""
     labels, notes = np.zeros(len(model.class_names), np.int64), list[str]()
     if not scoring.single_cls:
-        labels, notes = match_classes(model.class_names, split.class_names)
+        labels, notes = match_classes(model.class_names, split)
     rules = replace(_rules(model, scoring), wanted=labels >= 0)
 
     def note_unreadable(error: Exception) -> None:

@@ -64,8 +64,9 @@ def read_results(
         ~np.isfinite(boxes).all(1) | (boxes[:, 2:] < 0).any(1), "bbox", "is not x, y, width, height"
     )
     refuse_any(~np.isfinite(scores), "score", "is not a number")
+    sizes = boxes[:, 2:].copy()
     boxes[:, 2:] += boxes[:, :2]
-    return Table.of(images, boxes, labels, scores=scores)
+    return Table.of(images, boxes, labels, scores=scores, sizes=sizes)
 
 
 def encode_results(table: Table, split: Split) -> bytes:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from boxsight.data.table import Table
 from boxsight.geometry import pairwise_iou
-from boxsight.geometry.overlap import coverage
+from boxsight.geometry.overlap import shared_area
 
 _FOUND, _TOUCHED = 0.5, 0.1
 
@@ -37,17 +37,21 @@ def judge(truth: Table, predictions: Table) -> Verdicts:
     for image in np.intersect1d(truth.images, predictions.images).tolist():
         rows, own = predictions.rows(image), truth.rows(image)
         best_first = rows.start + np.argsort(-predictions.scores[rows], kind="stable")
-        boxes, labels = predictions.boxes[best_first], predictions.labels[best_first]
-        kinds[best_first], chosen = _judge_image(truth[own], boxes, labels)
+        kinds[best_first], chosen = _judge_image(truth[own], predictions[best_first])
         objects[best_first] = np.where(chosen < 0, -1, own.start + chosen)
     return Verdicts(kinds, objects)
 
 
-def _judge_image(truth: Table, boxes: NDArray[np.float64], labels: NDArray[np.int64]) -> Verdicts:
-    overlap = pairwise_iou(boxes, truth.boxes)  # (N, M)
-    if truth.crowd.any():
-        overlap[:, truth.crowd] = pairwise_iou(boxes, truth.boxes[truth.crowd], coverage)
-    same_class = labels[:, None] == truth.labels
+def _coco_overlap(truth: Table, found: Table) -> NDArray[np.float64]:
+    """IoU (N, M), with COCO's very arithmetic; against a crowd, the share of the box inside it."""
+    shared = pairwise_iou(found.boxes, truth.boxes, shared_area)
+    own, theirs = (table.corner_and_size()[:, 2:].prod(1) for table in (found, truth))
+    union = np.where(truth.crowd, own[:, None], own[:, None] + theirs - shared)
+    return np.divide(shared, union, out=np.zeros_like(shared), where=union > 0)
+
+
+def _judge_image(truth: Table, found: Table) -> Verdicts:
+    overlap, same_class = _coco_overlap(truth, found), found.labels[:, None] == truth.labels
     own, other = overlap * (same_class & ~truth.ignored), overlap * (~same_class & ~truth.ignored)
     # The first case that holds decides.
     cases = [

@@ -41,10 +41,9 @@ def ciou(a: Array, b: Array) -> Array:
     return overlap - _center_penalty(a, b) - alpha * v
 
 
-def coverage(a: Array, b: Array) -> Array:
-    """The share of `a` that lies in `b`: how COCO measures overlap with a crowd."""
-    a, b = as_floats(a), as_floats(b)
-    return _ratio(_intersection_and_union(a, b)[0], box_area(a))
+def shared_area(a: Array, b: Array) -> Array:
+    """The area of the intersection."""
+    return _intersection_and_union(as_floats(a), as_floats(b))[0]
 
 
 def pairwise_iou(a: Array, b: Array, measure: Callable[[Array, Array], Array] = iou) -> Array:

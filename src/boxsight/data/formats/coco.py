@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxsight.data.cleaning import check_sizes, clean_boxes
-from boxsight.data.dataset import KeypointLayout, Split
+from boxsight.data.dataset import UNNAMED, KeypointLayout, Split
 from boxsight.data.findings import Findings, Kind
 from boxsight.data.formats.coco_annotations import Id, IdIndex, read_annotations
 from boxsight.data.formats.documents import read_json
@@ -52,13 +52,15 @@ def read_coco(
     files: Sequence[str], tree: Tree, findings: Findings, open_every_image: bool
 ) -> tuple[list[Split], KeypointLayout | None]:
     """A split for each file. Classes are joined by name, and each split keeps its own ids."""
-    read = [_read_file(path, tree) for path in files]
-    keys = list(dict.fromkeys(key for _, own, _ in read for key in own))
+    parts, spare_parents, found = zip(*(_read_file(path, tree) for path in files), strict=True)
+    read = list(map(_without_first_class, parts) if all(spare_parents) else parts)
+    keys = list(dict.fromkeys(key for split in read for key in _class_keys(split)))
     label_of = {key: label for label, key in enumerate(keys)}
-    layouts = [layout for *_, layout in read if layout]
+    layouts = [layout for layout in found if layout]
     layout = max(layouts, key=lambda layout: len(layout.names), default=None)
     splits = []
-    for split, own, _ in read:
+    for split in read:
+        own = _class_keys(split)
         relabel = np.array([label_of[key] for key in own], np.int64)
         points = _padded(split.table, len(layout.names)) if layout else None
         table = replace(split.table, labels=relabel[split.table.labels], keypoints=points)
@@ -79,7 +81,8 @@ def read_coco(
     return splits, layout
 
 
-def _read_file(path: str, tree: Tree) -> tuple[Split, list[ClassKey], KeypointLayout | None]:
+def _read_file(path: str, tree: Tree) -> tuple[Split, bool, KeypointLayout | None]:
+    """Its split, whether its first class is only an unused parent, and its keypoints."""
     document = read_json(path, _Document)
     images, categories = document.images, document.categories
     ids, class_ids = [image.id for image in images], tuple(c.id for c in categories)
@@ -88,21 +91,31 @@ def _read_file(path: str, tree: Tree) -> tuple[Split, list[ClassKey], KeypointLa
             raise fault(path, None, f"two {key} have the id {Counter(listed).most_common(1)[0][0]}")
     table = read_annotations(path, document.annotations, IdIndex(ids), IdIndex(class_ids))
     del document  # and with it the file's bytes
-    if _starts_with_a_parent(categories) and table.labels.all():
-        categories, class_ids = categories[1:], class_ids[1:]
-        table = replace(table, labels=table.labels - 1)
     name = tree.split_of_file(path)
     paths = _find_images([image.file_name for image in images], path, name, tree)
     stated = np.array([[i.width for i in images], [i.height for i in images]], np.float64).T
     sound = ((stated >= 1) & (stated < 2**31)).all(1, keepdims=True)
     sizes = np.where(sound, stated, 0).astype(np.int64)
     points = table.keypoints
-    seen, keys = Counter[str](), []
-    for category in categories:
-        keys.append((str(category.name), seen[str(category.name)]))
-        seen[str(category.name)] += 1
     layout = None if points is None else _layout(categories, points.shape[1])
-    return Split(name, paths, ids, sizes, table, (), class_ids), keys, layout
+    names = tuple(str(category.name).strip() for category in categories)
+    split = Split(name, paths, ids, sizes, table, names, class_ids)
+    return split, _starts_with_a_parent(categories) and bool(table.labels.all()), layout
+
+
+def _without_first_class(split: Split) -> Split:
+    table = replace(split.table, labels=split.table.labels - 1)
+    return replace(
+        split, table=table, class_names=split.class_names[1:], class_ids=split.class_ids[1:]
+    )
+
+
+def _class_keys(split: Split) -> list[ClassKey]:
+    seen, keys = Counter[str](), []
+    for name in split.class_names:
+        keys.append((name, seen[name]))
+        seen[name] += 1
+    return keys
 
 
 def _starts_with_a_parent(categories: list[_Category]) -> bool:
@@ -116,7 +129,8 @@ def _find_images(names: list[str], path: str, split: str, tree: Tree) -> list[st
     """Nearly always all lie under one folder, so the last one found is tried first."""
     paths, present, prefix = [], tree.image_set, None
     first = os.sep + names[0] if names else "\0"
-    if len(homes := [image for image in tree.images if image.endswith(first)]) == 1:
+    homes = [image for image in tree.images if image.endswith(first)]
+    if len(homes) == 1 and tree.split_of_folder(homes[0]) in (split, UNNAMED):
         prefix = homes[0].removesuffix(names[0])  # which saves indexing every image by its stem
     for name in names:
         if prefix is None or (image := prefix + name) not in present:

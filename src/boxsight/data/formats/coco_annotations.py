@@ -85,6 +85,7 @@ def _columns(
             raise item_fault(path, "annotations", start + index, cause)
     listed = [a.bbox if a.bbox and len(a.bbox) == 4 else _from_outline(a) for a in piece]
     boxes = np.fromiter(chain.from_iterable(listed), np.float64, 4 * len(listed)).reshape(-1, 4)
+    sizes = boxes[:, 2:].copy()
     boxes[:, 2:] += boxes[:, :2]
     if not np.isfinite(boxes).all():
         index = start + int(np.isfinite(boxes).all(1).argmin())
@@ -94,6 +95,7 @@ def _columns(
     return {
         "images": owners,
         "boxes": boxes,
+        "sizes": sizes,
         "labels": labels,
         "crowd": np.array([annotation.iscrowd for annotation in piece], bool),
         "difficult": np.array([annotation.difficult for annotation in piece], bool),

@@ -14,8 +14,8 @@ _TITLE_ROWS = 30
 _NAMES = {
     "image": "filename imagename imagepath filepath imagefile imgname imgpath image file path img"
     " imageid imgid frame",
-    "class": "classname labelname categoryname class label category classes labels object type"
-    " celltype name classid labelid categoryid",
+    "class": "classname labelname categoryname class label category classes labels name object"
+    " celltype classid labelid categoryid type",
     "x1": "xmin x1 left xtl minx bboxx bboxleft bboxxmin topleftx x",
     "y1": "ymin y1 top ytl miny bboxy bboxtop bboxymin toplefty y",
     "x2": "xmax x2 right xbr maxx bboxxmax bottomrightx",
@@ -79,6 +79,11 @@ def _places(cells: list[str]) -> dict[str, int]:
     for meaning, names in _NAMES.items():
         if name := next((name for name in names.split() if name in cells), None):
             places[meaning] = cells.index(name)
+    # With both `w` and `width`, the box's is the one that follows its position.
+    y = places.get("cy", places.get("y1", len(cells)))
+    if {"w", "h", "height"} <= set(cells) and cells[y + 1 : y + 2] == ["width"]:
+        swapped = {"w": "width", "h": "height", "image width": "w", "image height": "h"}
+        places |= {meaning: cells.index(name) for meaning, name in swapped.items()}
     if "image" not in places and "name" in cells:
         places["image"] = cells.index("name")
         places = {k: v for k, v in places.items() if k == "image" or v != places["image"]}

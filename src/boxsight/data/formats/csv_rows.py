@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxsight.data.dataset import Split
-from boxsight.data.findings import Findings
+from boxsight.data.findings import Findings, Kind
 from boxsight.data.formats.csv_columns import Columns, Form, find_columns
 from boxsight.data.records import Box, Record, assemble, backgrounds, listed_classes
 from boxsight.data.text import fault, is_true, number, read_text, stated_size
@@ -23,19 +23,24 @@ _SPILL = 1.05  # how far over its image's edge a real box may be drawn
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")
 
 
-def read_csv(files: Sequence[str], tree: Tree, findings: Findings, alone: bool) -> list[Split]:
-    """With `alone`, no other table could be labelling the images that these leave out."""
-    records = [record for path in files for record in _read_file(path, tree)]
-    unlabelled = backgrounds(records, tree) if alone else []
+def read_csv(files: Sequence[str], tree: Tree, findings: Findings) -> list[Split]:
+    records = [record for path in files for record in _read_file(path, tree, findings)]
+    unlabelled = backgrounds(records, tree)
+    if len(tree.files("csv", "tsv")) > len(files):  # they may be another table's, such as test.csv
+        findings.add_many(Kind.UNLISTED_IMAGE, len(unlabelled), (one.path for one in unlabelled))
+        unlabelled = []
     return assemble(records + unlabelled, listed_classes(tree), findings)
 
 
-def _read_file(path: str, tree: Tree) -> list[Record]:
+def _read_file(path: str, tree: Tree, findings: Findings) -> list[Record]:
     lines = read_text(path).splitlines(keepends=True)
     if not (columns := find_columns(lines)):
         wanted = "filename, class, xmin, ymin, xmax, ymax"
         raise fault(path, None, f"no header names an image and a box, such as: {wanted}")
+    if "class" not in columns.places:
+        findings.add(Kind.NO_CLASS_COLUMN, path)
     records: dict[tuple[str, str], Record] = {}
+    by_image: dict[tuple[str, str], Record] = {}  # one image may be spelt in two ways
     owners, boxes = [], []
     for line, row in _rows(path, lines, columns):
         try:
@@ -47,7 +52,9 @@ def _read_file(path: str, tree: Tree) -> list[Record]:
                     os.path.dirname(path), name
                 )
                 size = stated_size(row.get("image width"), row.get("image height"))
-                records[name, split] = Record(image, split, size)
+                records[name, split] = by_image.setdefault(
+                    (image, split), Record(image, split, size)
+                )
             if any(row[column].strip("[]") for column in columns.box):  # else a background image
                 boxes.append(_box(row, columns))
                 owners.append(records[name, split])
@@ -57,7 +64,7 @@ def _read_file(path: str, tree: Tree) -> list[Record]:
         corners = _corners(path, np.array([box.corners for box in boxes]), owners, columns.form)
         for owner, box, own in zip(owners, boxes, corners.tolist(), strict=True):
             owner.boxes.append(box._replace(corners=own))
-    return list(records.values())
+    return list(by_image.values())
 
 
 def _rows(path: str, lines: list[str], columns: Columns) -> Iterator[tuple[int, dict[str, str]]]:

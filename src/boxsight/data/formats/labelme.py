@@ -30,7 +30,9 @@ class _Document(msgspec.Struct, rename="camel"):
     image_height: float | None = None
 
 
-def read_labelme(files: Sequence[str], tree: Tree, findings: Findings) -> list[Split]:
+def read_labelme(
+    files: Sequence[str], tree: Tree, findings: Findings, whole_folder: bool
+) -> list[Split]:
     records = []
     for path in files:
         document = read_json(path, _Document)
@@ -53,7 +55,8 @@ def read_labelme(files: Sequence[str], tree: Tree, findings: Findings) -> list[S
                 Box(str(shape.label).strip(), corners, False, bool(shape.difficult))
             )
         records.append(record)
-    return assemble(records + backgrounds(records, tree), listed_classes(tree), findings)
+    unlabelled = backgrounds(records, tree) if whole_folder else []
+    return assemble(records + unlabelled, listed_classes(tree), findings)
 
 
 def _circle(center: tuple[float, float], rim: tuple[float, float]) -> tuple[float, ...]:

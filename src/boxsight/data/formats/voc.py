@@ -17,7 +17,9 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _LIST_NAMES = ("train", "val", "valid", "validation", "test", "trainval")
 
 
-def read_voc(files: Sequence[str], tree: Tree, findings: Findings) -> list[Split]:
+def read_voc(
+    files: Sequence[str], tree: Tree, findings: Findings, whole_folder: bool
+) -> list[Split]:
     records = []
     for path in files:
         root = read_xml(path)
@@ -29,6 +31,8 @@ def read_voc(files: Sequence[str], tree: Tree, findings: Findings) -> list[Split
         image = tree.find_image(name, path, split) or os.path.join(os.path.dirname(path), name)
         size = stated_size(text_of(root, "size/width"), text_of(root, "size/height"))
         records.append(Record(image, split, size, [_box(path, o) for o in root.iterfind("object")]))
+    if not whole_folder:
+        return assemble(records, listed_classes(tree), findings)
     unlabelled = backgrounds(records, tree)
     listed = _by_image_sets(records, unlabelled, tree, findings)
     return assemble(listed or records + unlabelled, listed_classes(tree), findings)

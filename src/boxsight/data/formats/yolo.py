@@ -3,6 +3,7 @@
 import os
 from dataclasses import replace
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -46,6 +47,11 @@ def read_yolo(
             )
     if not any(own.files for own in rows.values()):
         raise fault(main or tree.root, None, "no images with YOLO labels were found")
+    for folder, strays in finder.unlabelled_folders(layout.splits).items():
+        if strays:
+            looked = " or ".join(finder.folders(folder))
+            raise fault(strays[0], None, f"it is not where the labels of {folder} belong: {looked}")
+        findings.add(Kind.UNLABELLED_FOLDER, folder)
     orphans = finder.unclaimed()
     findings.add_many(Kind.ORPHAN_LABELS, len(orphans), orphans)
 
@@ -81,6 +87,7 @@ class _LabelFinder:
         self._tree, self._anywhere = tree, anywhere
         self._labels: dict[str, dict[str, str]] = {}
         self._claimed: set[str] = set()
+        self._labelled_folders: set[str] = set()
 
     @staticmethod
     def folders(image_folder: str) -> list[str]:
@@ -112,7 +119,19 @@ class _LabelFinder:
             path = closest(candidates, [f"{stem}.txt"], image, split)
         if path:
             self._claimed.add(path)
+            self._labelled_folders.add(folder)
         return path
+
+    def unlabelled_folders(self, splits: dict[str, list[str]]) -> dict[str, list[str]]:
+        """The folders in which no image has labels, each with files that may have been meant."""
+        strays: dict[str, list[str]] = {}
+        for image in chain.from_iterable(splits.values()):
+            if (folder := image.rpartition(os.sep)[0]) not in self._labelled_folders:
+                named_alike = self._by_stem.get(fold(stem_of(image)), [])
+                strays.setdefault(folder, []).extend(
+                    p for p in named_alike if p not in self._claimed
+                )
+        return strays
 
     def unclaimed(self) -> list[str]:
         seen = {path for labels in self._labels.values() for path in labels.values()}

@@ -1,5 +1,6 @@
 """A YOLO dataset's splits and classes: from data.yaml, Darknet's files, or its folders."""
 
+import glob
 import os
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,7 +12,7 @@ import yaml
 from boxsight.data.dataset import SPLIT_ORDER, KeypointLayout
 from boxsight.data.findings import Findings, Kind
 from boxsight.data.formats.yolo_rows import MAX_CLASSES
-from boxsight.data.records import class_file
+from boxsight.data.records import class_files
 from boxsight.data.text import fault, read_bytes, read_lines, read_text
 from boxsight.data.tree import Tree, is_image, split_in, stem_of
 
@@ -64,17 +65,29 @@ def find_layout(main: str | None, tree: Tree, findings: Findings) -> Layout:
         if settings.get(key) not in (None, "", "null", "~", [])
     }
     if not entries:
-        entries = {
-            split_in(stem_of(path)): os.path.relpath(path, home or ".")
-            for path in _image_lists(tree)
-        }
+        for path in _image_lists(tree):
+            entries.setdefault(split_in(stem_of(path)), []).append(
+                os.path.relpath(path, home or ".")
+            )
     for split in (split for split in SPLIT_ORDER if split in entries):
         for entry in entries[split] if isinstance(entries[split], list) else [entries[split]]:
             if not isinstance(entry, str):
                 raise fault(main or home, None, f"{split} must be a path, or a list of paths")
-            if place := _resolve(entry, bases):
+            place = _resolve(entry, bases) or _in_any_case(entry, bases[:-1])
+            # A copied or newly unpacked dataset still names the old one, which may still be there.
+            beside = os.path.normpath(os.path.join(home, _native(entry).removeprefix("../")))
+            if (
+                place
+                and tree.files("txt")
+                and os.path.exists(beside)
+                and not os.path.samefile(place, beside)
+            ):
+                findings.add(Kind.TWO_PLACES, f"{beside}, and not {place}")
+                place = beside
+            if place:
                 images = Tree(place).images if os.path.isdir(place) else _listed(place, bases, tree)
                 layout.splits.setdefault(split, []).extend(images)
+                findings.add_many(Kind.MISSING_SPLIT, not images, [f"{split}: {entry}"])
             elif split == "train" and len(entries) == 1:
                 raise fault(main or home, None, f"its train images, {entry}, are not there")
             else:
@@ -102,7 +115,9 @@ def _spellings(entry: str) -> Iterator[str]:
     parts = [part for part in path.split("/") if part]
     for start in range(len(parts)):
         rest = parts[start:]
-        if split_in(path) and not split_in("/".join(rest)):  # it would be some other split's
+        if split_in("/".join(parts[-2:])) and not split_in(
+            "/".join(rest)
+        ):  # it would be some other split's
             return
         yield "/".join(rest)
         for at, part in enumerate(rest):
@@ -115,9 +130,27 @@ def _resolve(entry: str, bases: list[str]) -> str | None:
     for group in (bases[:-1], bases[-1:]):
         for spelling in _spellings(entry):
             for base in group:
-                if os.path.exists(path := os.path.join(base, spelling)):
+                path = os.path.join(base, spelling)
+                if os.path.exists(path) and (spelling == _native(entry) or not _holds_splits(path)):
                     return os.path.normpath(path)
     return None
+
+
+def _holds_splits(path: str) -> bool:
+    return any(os.path.isdir(os.path.join(path, name)) for name in _SPLIT_KEYS)
+
+
+def _in_any_case(entry: str, bases: list[str]) -> str | None:
+    """A path that was written on Windows or macOS, where letter case does not count."""
+    pattern = "".join(
+        f"[{c.lower()}{c.upper()}]" if c.isalpha() else glob.escape(c) for c in _native(entry)
+    )
+    found = (
+        os.path.join(base, name)
+        for base in bases
+        for name in glob.glob(pattern, root_dir=base or ".")
+    )
+    return next(map(os.path.normpath, found), None)
 
 
 def _listed(path: str, bases: list[str], tree: Tree) -> list[str]:
@@ -146,7 +179,7 @@ def _names(
             )
         names = read_lines(listing)
     elif not names and tree:
-        names = read_lines(listing) if (listing := class_file(tree)) else _names_above(tree.root)
+        names = _agreed_names(class_files(tree)) or _names_above(tree.root)
     elif isinstance(names, dict):
         if not all(str(key).isdecimal() and int(key) < MAX_CLASSES for key in names):
             raise fault(str(main), None, f"the keys of names must be numbers below {MAX_CLASSES:,}")
@@ -162,6 +195,16 @@ def _names(
     return names or None
 
 
+def _agreed_names(files: list[str]) -> list[str]:
+    """LabelImg leaves a list in each folder. One may be longer, but none may differ."""
+    lists = {path: read_lines(path) for path in files}
+    longest = max(lists, key=lambda path: len(lists[path]), default=None)
+    for path, names in lists.items():
+        if longest and names != lists[longest][: len(names)]:
+            raise fault(path, None, f"it numbers the classes otherwise than {longest} does")
+    return lists[longest] if longest else []
+
+
 def _names_above(folder: str) -> list[str] | None:
     """For one split's folder, given by itself: the names in its dataset's data.yaml."""
     for _ in range(2):
@@ -172,6 +215,8 @@ def _names_above(folder: str) -> list[str] | None:
         if os.path.isfile(main := os.path.join(folder, "data.yaml")):
             settings = read_settings(main)
             return _names(main, settings, [folder, folder], None) if settings.get("names") else None
+        if os.path.isfile(listing := os.path.join(folder, "classes.txt")):
+            return read_lines(listing)
     return None
 
 
