@@ -17,9 +17,6 @@ def run() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class name may be outside the locale's letters
         sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(200_000)  # imports make many objects, and no garbage
-    # Freeing a large block teaches glibc to reuse blocks up to that size, where it would otherwise
-    # hand each image's memory back to the system and fault it in again.
-    bytes(30 * 2**20)
     from boxsight.cli.main import main
 
     # `docker stop`, a scheduler or a closed terminal keeps the results, as Ctrl-C does.
