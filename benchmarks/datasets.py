@@ -96,6 +96,10 @@ def main() -> None:
         for count in (size // 10, size):
             with tempfile.TemporaryDirectory() as scratch:
                 path = write(Path(scratch, "dataset"), count)
+                # A file's first reading records its access time, which would tax the first tool.
+                for file in Path(scratch).rglob("*.*"):
+                    with file.open("rb") as opened:
+                        opened.read(1)
                 os.sync()
                 ours, theirs = load("boxsight", [sys.executable], path), load(tool, python, path)
             print(

@@ -1,6 +1,7 @@
 """Reading label files' text and numbers, with errors that say where."""
 
 import math
+import os
 from typing import Any
 
 from boxsight.errors import DatasetError, reason
@@ -17,12 +18,14 @@ def read_bytes(path: str, limit: int = -1) -> bytes:
     """A file's content, or its first `limit` bytes."""
     try:
         with open(path, "rb", buffering=0) as file:
-            if limit < 0 and file.seek(0, 2) > MAX_FILE_BYTES:
+            if limit >= 0:
+                return file.read(limit)
+            if (size := os.fstat(file.fileno()).st_size) > MAX_FILE_BYTES:
                 raise fault(
                     path, None, f"a label file may be {MAX_FILE_BYTES // 2**30} GiB at most"
                 )
-            file.seek(0)
-            return file.read(limit)
+            # With its size known, a small file takes one system call and not four.
+            return data if len(data := file.read(size + 1)) == size else data + file.readall()
     except OSError as error:
         raise fault(path, None, reason(error)) from error
 

@@ -76,11 +76,11 @@ def decode(image: ImageLike) -> Decoded:
 def read_header(path: str | os.PathLike[str]) -> Header:
     """An image file's upright size, without decoding it."""
     try:
-        with open(path, "rb") as file:  # noqa: PTH123 (a Path would take a third of the time)
+        with open(path, "rb", buffering=0) as file:  # noqa: PTH123 (a Path would take a third of the time)
             if size := _plain_jpeg_size(file.read(_JPEG_HEADER_BYTES)):
                 return Header(*size, turned=False)
             file.seek(0)
-            header = _open(file)
+            header = _open(io.BufferedReader(file))
             turned = _orientation(header) >= 5
     except _DECODER_ERRORS as error:
         raise ImageError(f"{path}: {reason(error)}") from error
@@ -123,7 +123,7 @@ def _open(file: IO[bytes]) -> ImageFile.ImageFile:
 
 
 def _plain_jpeg_size(start: bytes) -> tuple[int, int] | None:
-    """Ten times as fast as Pillow, for a JPEG with no metadata that could turn it."""
+    """Several times as fast as Pillow, for a JPEG with no metadata that could turn it."""
     if not start.startswith(_START_OF_JPEG) or _JPEG_METADATA in start:
         return None
     try:
