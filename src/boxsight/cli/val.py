@@ -62,9 +62,9 @@ def val(
         model = choice.load()
         with progress(len(split), "images") as bar:
             evaluation = score_model(model, labelled, split, scoring, bar.update)
+    _print(evaluation)  # first, so that a folder that cannot be written does not lose the score
     folder = (destination or Destination()).make("val")
     save_evaluation(evaluation, folder, save_json)
-    _print(evaluation)
     status = report_findings(evaluation.findings)
     for line in evaluation.notes:
         note(f"warning: {line}")
