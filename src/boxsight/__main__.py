@@ -4,10 +4,11 @@ import atexit
 import gc
 import io
 import os
-import signal
 import sys
 from contextlib import suppress
 from typing import NoReturn
+
+from boxsight.interrupts import handle_stop_signals
 
 
 def run() -> NoReturn:
@@ -19,10 +20,7 @@ def run() -> NoReturn:
     gc.set_threshold(200_000)  # imports make many objects, and no garbage
     from boxsight.cli.main import main
 
-    # `docker stop`, a scheduler or a closed terminal keeps the results, as Ctrl-C does.
-    for name in ("SIGTERM", "SIGHUP"):
-        if (number := getattr(signal, name, None)) and signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
+    handle_stop_signals()
     status = main()
 
     # Every file is closed. Freeing each compiled graph and module in turn would only add 0.1 s.

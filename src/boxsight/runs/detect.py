@@ -17,6 +17,7 @@ import numpy as np
 from boxsight.errors import ImageError, SettingsError, reason
 from boxsight.geometry import corners_to_center
 from boxsight.inference.detections import Detections
+from boxsight.interrupts import uninterrupted
 from boxsight.media.drawing import Style, draw_in_place
 from boxsight.media.images import IMAGE_SUFFIXES, encode_image
 from boxsight.media.sources import RESULTS_FILE
@@ -63,12 +64,14 @@ class DetectRun:
             self._files = files.pop_all()
         return self
 
+    @uninterrupted()
     def __exit__(self, *_: object) -> None:
         with self._files:
             # Images are not done in order, so a run that is stopped has some still waiting.
             for source in filter(self._unrecorded.__contains__, self._stems):
                 self.record(self._unrecorded[source])
 
+    @uninterrupted()
     def record(self, found: Detections) -> None:
         """Add an image's rows to the files that all images share."""
         self._unrecorded.pop(str(found.source), None)
