@@ -131,3 +131,21 @@ def test_tables():
     assert images() == {"train": ["images/a.jpg"]}
     make(train_csv="image_id,w,h,name,type,x,y,width,height\na,64,48,cat,rect,1,2,3,4")
     assert list(read_dataset(".")["train"][0].objects) == [("cat", 0, None, (1, 2, 4, 6))]
+
+
+def test_photographs_of_masks_are_not_taken_for_segmentation_masks():
+    make("masks/a.png", labels_csv=TABLE + "a.png,mask,1,1,9,9")
+    assert images() == {"all": ["masks/a.png"]}
+
+
+def test_loose_images_beside_the_splits_are_reported_as_left_out():
+    make("train/a.jpg", "train/a.txt", "banner.png")
+    assert images() == {"train": ["train/a.jpg"]}
+    assert read_dataset(".").findings.counts == {Kind.UNLISTED_IMAGE: 1}
+
+
+def test_predictions_do_not_hide_an_image_that_was_left_out(cli):
+    make("a.jpg", "a.txt", "b.txt", val_txt="a.jpg\nb.jpg", found_json="[]")
+    status, _, errors = cli("val", ".", "--predictions", "found.json")
+    assert status == 1
+    assert "b.jpg" in errors[0]

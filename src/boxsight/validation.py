@@ -4,9 +4,11 @@ import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from boxsight.data.dataset import Dataset, Split
+from boxsight.data.findings import Kind
 from boxsight.data.reader import read_dataset
 from boxsight.data.table import Table
 from boxsight.errors import SettingsError
@@ -68,9 +70,13 @@ def score_results(
     table = read_results(results, split)
     split, table = _as_one_class(split, table) if scoring.single_cls else (split, table)
     name = os.fspath(results) if isinstance(results, str | os.PathLike) else "predictions"
-    return Evaluation(
-        split, table, model=name, data=str(dataset.path), notes=(), findings=dataset.findings
-    )
+    findings = copy.deepcopy(dataset.findings)
+    # A missing image does not matter here, unless its size is unknown and so it was left out.
+    listed = (path for part in dataset.splits.values() for path in part.paths)
+    missing = findings.counts[Kind.MISSING_IMAGE]
+    if missing and missing == sum(not Path(path).exists() for path in listed):
+        findings.forget(Kind.MISSING_IMAGE)
+    return Evaluation(split, table, model=name, data=str(dataset.path), notes=(), findings=findings)
 
 
 def _as_one_class(split: Split, predictions: Table) -> tuple[Split, Table]:

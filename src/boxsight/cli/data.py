@@ -131,7 +131,7 @@ def split(
     check_output(labelled, output)
     with progress(_image_count(labelled), "images") as bar:
         dealt = split_dataset(labelled, ratios or (0.8, 0.1, 0.1), seed, bar.update)
-    copies = sum(dealt.findings.counts.pop(kind, 0) for kind in (Kind.LEAKED, Kind.DUPLICATE_IMAGE))
+    copies = sum(dealt.findings.forget(kind) for kind in (Kind.LEAKED, Kind.DUPLICATE_IMAGE))
     _print_counts(dealt)
     if copies:
         say(f"Duplicate images, kept in the same split as their originals: {copies:,}")

@@ -10,7 +10,6 @@ from boxsight.cli.model_flags import ModelChoice, ModelFlags
 from boxsight.cli.tables import figure, print_table
 from boxsight.cli.terminal import note, progress, say
 from boxsight.data.discovery import Format
-from boxsight.data.findings import Kind
 from boxsight.errors import SettingsError
 from boxsight.evaluation.predict import Scoring
 from boxsight.evaluation.result import Evaluation
@@ -57,7 +56,6 @@ def val(
     split = labelled.split_to_score(task)
     if predictions:
         evaluation = score_results(predictions, labelled, split, scoring)
-        evaluation.findings.counts.pop(Kind.MISSING_IMAGE, None)  # the score does not need them
     else:
         model = choice.load()
         with progress(len(split), "images") as bar:

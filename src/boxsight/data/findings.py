@@ -27,7 +27,7 @@ class Kind(Enum):
     ORPHAN_LABELS = "Label files with no image"
     NOT_A_BOX = "Lines, points or tags, which are not boxes"
     IN_NO_SPLIT = "Labelled images that no split lists, left out"
-    UNLISTED_IMAGE = "Images that no table has rows for, left out"
+    UNLISTED_IMAGE = "Images with no labels and no known split, left out"
     UNLABELLED_FOLDER = "Folders of images with no labels, read as backgrounds"
     MISSING_SPLIT = "Splits that are named but are not there, or are empty"
     TWO_PLACES = "Splits that are both beside the settings file and elsewhere, read from beside it"
@@ -53,6 +53,11 @@ class Findings:
         if count:
             self.counts[kind] += count
             self.places[kind] += islice(places, _MOST_PLACES - len(self.places[kind]))
+
+    def forget(self, kind: Kind) -> int:
+        """Drop a kind that no longer matters, and give how many there were."""
+        self.places.pop(kind, None)
+        return self.counts.pop(kind, 0)
 
     def __iter__(self) -> Iterator[Kind]:
         return (kind for kind in Kind if self.counts[kind])

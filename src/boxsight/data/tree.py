@@ -117,7 +117,10 @@ class Tree:
             path
             for path in self._images_by_stem.get(fold(stem), [])
             if (owner in (None, UNNAMED) or self.split_of_folder(path) in (owner, UNNAMED))
-            and not _MASK_FOLDER.search(self.relative(path))
+            # A mask shares its image's stem, so it is taken only when it is the very file named.
+            and (
+                os.path.basename(path) == parts[-1] or not _MASK_FOLDER.search(self.relative(path))
+            )
         ]
         return closest(candidates, parts, label_file, split)
 

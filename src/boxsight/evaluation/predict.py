@@ -61,7 +61,7 @@ def predict(
         findings.add(Kind.UNREADABLE_IMAGE, str(error))
 
     if not split.sizes_checked:  # a very large COCO file was believed about them
-        findings.counts.pop(Kind.MISSING_IMAGE, None)  # about to be counted again
+        findings.forget(Kind.MISSING_IMAGE)  # about to be counted again
         split = check_sizes(split, findings)
     present = list(filter(os.path.exists, split.paths))  # the others are named already
     stream = model.stream_by_rules(present, rules, lambda _: tick(), note_unreadable)

@@ -45,9 +45,13 @@ def read_yolo(
                 None,
                 f"no labels were found for images such as {images[0]}; looked in {looked}",
             )
+        else:
+            findings.add_many(Kind.UNLISTED_IMAGE, len(images), images)
     if not any(own.files for own in rows.values()):
         raise fault(main or tree.root, None, "no images with YOLO labels were found")
-    for folder, strays in finder.unlabelled_folders(layout.splits).items():
+    for folder, strays in finder.unlabelled_folders(
+        {name: layout.splits[name] for name in rows}
+    ).items():
         if strays:
             looked = " or ".join(finder.folders(folder))
             raise fault(strays[0], None, f"it is not where the labels of {folder} belong: {looked}")
