@@ -9,7 +9,7 @@ from typing import Literal
 
 from boxsight.data.formats.csv_columns import find_columns
 from boxsight.data.formats.markup import root_tag
-from boxsight.data.formats.yolo_layout import read_settings
+from boxsight.data.formats.yolo_settings import read_settings
 from boxsight.data.text import fault, read_bytes
 from boxsight.data.tree import Tree, stem_of
 from boxsight.errors import DatasetError

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from boxsight.errors import SourceError, reason
 from boxsight.media.images import IMAGE_SUFFIXES
+from boxsight.wording import some_of
 
 SAMPLES = Path(__file__).with_name("samples")
 RESULTS_FILE = "detections.jsonl"
@@ -44,10 +45,8 @@ def list_images(sources: Iterable[str | os.PathLike[str]]) -> Listing:
         if (len(listing.images), len(listing.errors)) == before:
             listing.errors.append(SourceError(f"{source}: no images found"))
     if runs := listing.earlier_runs:
-        more = f" and {len(runs) - 1:,} more" if runs[1:] else ""
-        _log.warning(
-            "Passed over earlier results (they hold %s): %r%s", RESULTS_FILE, runs[0], more
-        )
+        passed = some_of([repr(run) for run in runs], 1)
+        _log.warning("Passed over earlier results (they hold %s): %s", RESULTS_FILE, passed)
     return listing
 
 
