@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 from checkpoints import colour_network, save_checkpoint
+from trained import TINY, share_templates
 
 import boxsight
 from boxsight.cli.main import main
@@ -51,3 +52,23 @@ def cli(tmp_path, monkeypatch, capfd):
         return status, out, err.splitlines()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """40 images of shapes: four steps an epoch."""
+    return boxsight.write_demo(tmp_path_factory.mktemp("demo") / "shapes", images=40).path
+
+
+@pytest.fixture(scope="session")
+def shared_templates():
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        share_templates(monkeypatch)
+        yield
+
+
+@pytest.fixture
+def train(demo, shared_templates, tmp_path, monkeypatch):
+    """Trains a tiny model for one epoch, or as the keywords say, in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    return lambda data=demo, **settings: boxsight.train(data, **{**TINY, "epochs": 1, **settings})

@@ -3,6 +3,7 @@
 import boxsight.geometry as geometry
 from boxsight.card import Card
 from boxsight.data.dataset import Dataset, Sample, Split
+from boxsight.data.demo import write_demo
 from boxsight.data.reader import read_dataset
 from boxsight.data.splitting import split_dataset
 from boxsight.data.writer import write_dataset
@@ -13,6 +14,7 @@ from boxsight.errors import (
     ModelError,
     SettingsError,
     SourceError,
+    TrainingError,
 )
 from boxsight.evaluation.result import Evaluation
 from boxsight.inference.detections import Detections
@@ -22,6 +24,7 @@ from boxsight.media.drawing import Style, draw, plot_boxes
 from boxsight.media.images import read_image
 from boxsight.objects import Object, Objects
 from boxsight.runs.val import save_evaluation
+from boxsight.training.calls import Run, Search, train, tune
 from boxsight.validation import evaluate
 
 __all__ = [
@@ -36,11 +39,14 @@ __all__ = [
     "ModelError",
     "Object",
     "Objects",
+    "Run",
     "Sample",
+    "Search",
     "SettingsError",
     "SourceError",
     "Split",
     "Style",
+    "TrainingError",
     "draw",
     "evaluate",
     "geometry",
@@ -50,5 +56,8 @@ __all__ = [
     "read_image",
     "save_evaluation",
     "split_dataset",
+    "train",
+    "tune",
     "write_dataset",
+    "write_demo",
 ]

@@ -21,6 +21,10 @@ class ModelError(BoxsightError):
     """A model cannot be found, downloaded, read or run."""
 
 
+class TrainingError(BoxsightError):
+    """A training run has diverged, or cannot be resumed."""
+
+
 class SettingsError(BoxsightError, ValueError):
     """A setting is out of range, or at odds with another."""
 

@@ -17,6 +17,16 @@ def setting(default: T, help: str, *aliases: str, flag_type: Any = None) -> T:
     return field(default=default, metadata={"help": help, "aliases": aliases, "type": flag_type})
 
 
+def bounded(default: float, low: float, high: float) -> float:
+    """A dataclass field that `check_bounds` keeps within `low..high`."""
+    return field(default=default, metadata={"bounds": (float(low), float(high))})
+
+
+def check_bounds(settings: Any) -> None:
+    for item in fields(settings):
+        check_range(item.name, getattr(settings, item.name), *item.metadata["bounds"])
+
+
 def same_setting(settings: Any, name: str) -> Any:
     """A field declared as in another dataclass."""
     original = next(item for item in fields(settings) if item.name == name)
@@ -25,10 +35,19 @@ def same_setting(settings: Any, name: str) -> Any:
 
 def from_keywords(settings: type[T], keywords: dict[str, Any]) -> T:
     """The dataclass `settings`, from a caller's keywords."""
-    known = [item.name for item in fields(settings)]  # type: ignore[arg-type]
+    return share_out(keywords, settings)[0]
+
+
+def share_out(keywords: dict[str, Any], *settings: Any) -> list[Any]:
+    """Several dataclasses, each from those of a caller's keywords that are its own."""
+    names = [[item.name for item in fields(kind)] for kind in settings]
+    known = [name for own in names for name in own]
     if unknown := keywords.keys() - known:
         raise SettingsError(f"no option is named {min(unknown)}; there are {', '.join(known)}")
-    return settings(**keywords)
+    return [
+        kind(**{name: keywords[name] for name in own if name in keywords})
+        for kind, own in zip(settings, names, strict=True)
+    ]
 
 
 def check_range(name: str, value: Any, low: float, high: float) -> None:
@@ -36,4 +55,6 @@ def check_range(name: str, value: Any, low: float, high: float) -> None:
     kind = Integral if isinstance(low, int) else Real
     if value is not None and not (issubclass(type(value), kind) and low <= value <= high):
         whole = "a whole number " if kind is Integral else ""
-        raise SettingsError(f"{name} must be {whole}from {low:,.0f} to {high:,.0f}, not {value!r}")
+        raise SettingsError(
+            f"{name} must be {whole}from {low:,.10g} to {high:,.10g}, not {value!r}"
+        )

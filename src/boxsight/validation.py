@@ -80,8 +80,4 @@ def score_results(
 
 
 def _as_one_class(split: Split, predictions: Table) -> tuple[Split, Table]:
-    truth, found = (replace(t, labels=t.labels * 0) for t in (split.truth, predictions))
-    merged = replace(
-        split, table=truth, as_written=None, class_names=("object",), class_ids=split.class_ids[:1]
-    )
-    return merged, found
+    return split.as_one_class(), replace(predictions, labels=predictions.labels * 0)

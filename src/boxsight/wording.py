@@ -1,5 +1,8 @@
 """Small pieces of messages."""
 
+import os
+import shlex
+import subprocess
 from collections.abc import Sequence
 
 
@@ -11,6 +14,12 @@ def plural(count: int, noun: str) -> str:
     """
     ending = "" if count == 1 else "es" if noun.endswith(("s", "x")) else "s"
     return f"{count:,} {noun}{ending}"
+
+
+def quoted(path: str | os.PathLike[str]) -> str:
+    """A path as one word of a command that the user may paste."""
+    text = os.fspath(path)
+    return subprocess.list2cmdline([text]) if os.name == "nt" else shlex.quote(text)
 
 
 def some_of(names: Sequence[str], most: int = 8) -> str:

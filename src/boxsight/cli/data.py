@@ -1,4 +1,4 @@
-"""`boxsight data`: check, convert, split and anchors."""
+"""`boxsight data`: check, convert, split, anchors and demo."""
 
 import json
 import warnings
@@ -11,8 +11,8 @@ from cyclopts import App, Parameter
 from boxsight.cli.datasets import open_dataset, report_findings
 from boxsight.cli.flags import as_flags
 from boxsight.cli.tables import print_table
-from boxsight.cli.terminal import note, progress, say
 from boxsight.data.dataset import Dataset
+from boxsight.data.demo import write_demo
 from boxsight.data.discovery import Format
 from boxsight.data.findings import Kind
 from boxsight.data.inspection import inspect_images
@@ -24,7 +24,8 @@ from boxsight.geometry import kmeans_anchors
 from boxsight.media.images import encode_image
 from boxsight.runs.folder import Destination
 from boxsight.settings import check_range
-from boxsight.wording import plural
+from boxsight.terminal import note, progress, say
+from boxsight.wording import plural, quoted
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -181,6 +182,19 @@ def anchors(
     )
     say(f"Mean best IoU {fitted.mean_iou:.3f}. The plot is {folder / 'anchors.png'}")
     return 0
+
+
+@app.command
+def demo(output: Output, /, *, images: int = 240, seed: int = 0) -> None:
+    """Write a small dataset of shapes, to try training on.
+
+    Args:
+        images: How many. By default, 240.
+        seed: The same seed gives the same images.
+    """
+    for line in write_demo(output, images, seed).summary():
+        say(line)
+    say(f"Try: boxsight train {quoted(output)} --minutes 1")
 
 
 def _image_count(dataset: Dataset) -> int:

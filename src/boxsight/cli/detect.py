@@ -10,7 +10,6 @@ from cyclopts import Group, Parameter
 
 from boxsight.cli.flags import as_flags
 from boxsight.cli.model_flags import ModelChoice, ModelFlags
-from boxsight.cli.terminal import note, progress, say
 from boxsight.errors import BoxsightError, SettingsError
 from boxsight.inference.detections import Detections
 from boxsight.inference.options import Options, make_rules
@@ -18,6 +17,7 @@ from boxsight.media.drawing import Style
 from boxsight.media.sources import SAMPLES, list_images
 from boxsight.objects import describe_counts
 from boxsight.runs.detect import DetectRun, Saving
+from boxsight.terminal import note, progress, say
 from boxsight.wording import plural
 
 _INPUT = Group("Input", sort_key=0)

@@ -5,19 +5,22 @@ from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
 
+LATEST = ":latest"  # the value of a `--resume` that was given none
+
 
 def as_flags(settings: Any, title: str, order: int) -> Any:
     """An annotation that spreads the fields of `settings` out as one group of flags."""
     group = Group(title, sort_key=order)
     declared = []
     for item in fields(settings):
+        given = item.metadata["type"]
         flag = Parameter(
             alias=item.metadata["aliases"],
             help=item.metadata["help"],
             group=group,
-            consume_multiple=True if item.metadata["type"] else None,
+            consume_multiple=True if "list" in str(given) else None,
         )
-        kind: Any = Annotated[item.metadata["type"] or item.type, flag]
+        kind: Any = Annotated[given or item.type, flag]
         declared.append((item.name, kind, field(default=item.default)))
     parsed = make_dataclass(settings.__name__, declared, bases=(settings,), frozen=True)
     parsed.__module__ = __name__  # else `types`, and cyclopts does not look inside built-ins

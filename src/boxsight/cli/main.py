@@ -9,10 +9,11 @@ import cv2
 from cyclopts import App, CycloptsError, Parameter
 
 from boxsight import __version__
-from boxsight.cli.terminal import note
+from boxsight.cli.flags import LATEST
 from boxsight.errors import BoxsightError, reason
+from boxsight.terminal import note
 
-_SIZE_FLAGS = ("--img", "--imgsz", "--img-size")
+_NUMBER_FLAGS = ("--img", "--imgsz", "--img-size", "--freeze")
 
 app = App(
     name="boxsight",
@@ -24,15 +25,17 @@ app = App(
 )
 # By name, so that each command imports only what it needs.
 app.command("boxsight.cli.detect:detect", name="detect", help="Find objects in images.")
+app.command("boxsight.cli.train:train", name="train", help="Train a detector on your images.")
+app.command("boxsight.cli.train:tune", name="tune", help="Search for better hyperparameters.")
 app.command("boxsight.cli.val:val", name="val", help="Score a model, and show where it fails.")
-app.command("boxsight.cli.data:app", name="data", help="Check, convert and split datasets.")
+app.command("boxsight.cli.data:app", name="data", help="Check, convert, split and make datasets.")
 app.command("boxsight.cli.models:models", name="models", help="List the models that load by name.")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and give its exit status."""
     _route_logs()
-    tokens = _end_size_flags(sys.argv[1:] if arguments is None else arguments)
+    tokens = _fill_bare_flags(_end_number_flags(sys.argv[1:] if arguments is None else arguments))
     try:
         return app(tokens, print_error=False, exit_on_error=False) or 0
     except CycloptsError as error:
@@ -62,14 +65,26 @@ def _route_logs() -> None:
     log.setLevel(logging.INFO)
 
 
-def _end_size_flags(tokens: Sequence[str]) -> list[str]:
+def _fill_bare_flags(tokens: list[str]) -> list[str]:
+    """YOLOv5's `--cache` and `--resume` may come with a value or without."""
+    filled = []
+    for token, following in zip(tokens, [*tokens[1:], "-"], strict=False):
+        if token == "--cache" and following not in ("ram", "disk"):
+            token = "--cache=ram"
+        elif token == "--resume" and following.startswith("-"):
+            token = f"--resume={LATEST}"
+        filled.append(token)
+    return filled
+
+
+def _end_number_flags(tokens: Sequence[str]) -> list[str]:
     """Move what follows the numbers of `--img 320 photo.jpg` ahead of it, so it is not a size."""
     result: list[str] = []
     open_flag = None
     for token in tokens:
         if token.startswith("-"):
             flag, _, value = token.partition("=")
-            open_flag = len(result) if flag in _SIZE_FLAGS else None
+            open_flag = len(result) if flag in _NUMBER_FLAGS else None
             if open_flag is not None and value:
                 result += [flag, value]
                 continue

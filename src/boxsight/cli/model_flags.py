@@ -6,7 +6,7 @@ from typing import Any
 from boxsight.cli.flags import as_flags
 from boxsight.errors import SettingsError
 from boxsight.hub.catalog import DEFAULT_MODEL
-from boxsight.inference.compiler import Precision
+from boxsight.inference.compiler import Precision, check_device
 from boxsight.inference.model import Model
 from boxsight.loading import load
 from boxsight.settings import setting
@@ -16,7 +16,7 @@ from boxsight.settings import setting
 class ModelChoice:
     model: str | None = setting(
         None,
-        f"A name from `boxsight models`, a YOLOv5 .pt, or a Hugging Face id or folder."
+        f"A name from `boxsight models`, a trained .onnx, a YOLOv5 .pt, or a Hugging Face id."
         f" By default, {DEFAULT_MODEL}.",
         "--weights",
     )
@@ -27,8 +27,7 @@ class ModelChoice:
     device: str = setting("cpu", "Only cpu for now.")
 
     def __post_init__(self) -> None:
-        if self.device.lower() not in ("", "cpu"):
-            raise SettingsError(f"--device {self.device}: only cpu is supported for now")
+        check_device(self.device)
         if self.half and self.precision == "fp32":
             raise SettingsError("--half and --precision fp32 contradict each other")
 

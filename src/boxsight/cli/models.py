@@ -1,6 +1,6 @@
 """`boxsight models`."""
 
-from boxsight.hub.catalog import CATALOG, DEFAULT_MODEL
+from boxsight.hub.catalog import BLUEPRINTS, CATALOG, DEFAULT_BLUEPRINT, DEFAULT_MODEL
 
 
 def models() -> None:
@@ -22,5 +22,12 @@ def models() -> None:
     console.print(table)
     console.print(
         "\nAP is as published, on val2017 at that size. The 1280 px models need --img 1280."
-        "\n--model also takes any YOLOv5 .pt, or a DETR, RT-DETR or D-FINE id or folder."
+        "\n--model also takes any YOLOv5 .pt, or a DETR, RT-DETR or D-FINE id or folder.\n"
     )
+    table = Table(
+        "To train", Column("Parameters", justify="right"), "Backbone", box=None, pad_edge=False
+    )
+    for name, blueprint in BLUEPRINTS.items():
+        title = name + " (default)" * (name == DEFAULT_BLUEPRINT)
+        table.add_row(title, f"{blueprint.million_parameters:g} M", blueprint.arguments["backbone"])
+    console.print(table)

@@ -1,8 +1,12 @@
 """Plain tables for the terminal."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from boxsight.cli.terminal import printable
+from boxsight.terminal import printable
+
+if TYPE_CHECKING:
+    from boxsight.evaluation.result import Evaluation
 
 _WIDEST_NAME = 32
 
@@ -21,3 +25,18 @@ def print_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
 
 def figure(value: float | None, places: int = 3) -> str:
     return "-" if value is None else f"{value:.{places}f}"
+
+
+def print_classes(evaluation: "Evaluation") -> None:
+    rows = [
+        [
+            one.name,
+            f"{one.objects:,}",
+            figure(one.ap),
+            figure(one.ap50),
+            *(figure(value, 2) for value in (one.best or [None] * 4)[:3]),
+        ]
+        for one in evaluation.classes
+        if one.objects
+    ]
+    print_table(["Class", "Objects", "AP", "AP50", "Threshold", "Precision", "Recall"], rows)

@@ -7,14 +7,14 @@ from cyclopts import Group, Parameter
 from boxsight.cli.datasets import open_dataset, report_findings
 from boxsight.cli.flags import as_flags
 from boxsight.cli.model_flags import ModelChoice, ModelFlags
-from boxsight.cli.tables import figure, print_table
-from boxsight.cli.terminal import note, progress, say
+from boxsight.cli.tables import figure, print_classes, print_table
 from boxsight.data.discovery import Format
 from boxsight.errors import SettingsError
 from boxsight.evaluation.predict import Scoring
 from boxsight.evaluation.result import Evaluation
 from boxsight.runs.folder import Destination
 from boxsight.runs.val import save_evaluation
+from boxsight.terminal import note, progress, say
 from boxsight.validation import score_model, score_results
 from boxsight.wording import plural
 
@@ -71,18 +71,7 @@ def val(
 
 
 def _print(evaluation: Evaluation) -> None:
-    rows = [
-        [
-            one.name,
-            f"{one.objects:,}",
-            figure(one.ap),
-            figure(one.ap50),
-            *(figure(value, 2) for value in (one.best or [None] * 4)[:3]),
-        ]
-        for one in evaluation.classes
-        if one.objects
-    ]
-    print_table(["Class", "Objects", "AP", "AP50", "Threshold", "Precision", "Recall"], rows)
+    print_classes(evaluation)
     values = list(map(figure, evaluation.figures.values()))
     sizes = ["small", "medium", "large"]
     print_table(["", "IoU 0.5:0.95", "IoU 0.5", "IoU 0.75", *sizes], [["AP", *values[:6]]])

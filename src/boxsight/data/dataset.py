@@ -87,6 +87,17 @@ class Split:
             as_written=None if self.as_written is None else self.as_written.of_images(chosen),
         )
 
+    def as_one_class(self) -> "Split":
+        """The same boxes, all of the class `object`."""
+        mended, written = (replace(t, labels=t.labels * 0) for t in (self.table, self.truth))
+        return replace(
+            self,
+            table=mended,
+            as_written=written,
+            class_names=("object",),
+            class_ids=self.class_ids[:1],
+        )
+
     def counts(self) -> NDArray[np.intp]:
         """The number of objects of each class: (C,). Crowd regions are not objects."""
         return np.bincount(self.table.labels[~self.table.crowd], minlength=len(self.class_names))

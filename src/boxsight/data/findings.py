@@ -62,6 +62,11 @@ class Findings:
     def __iter__(self) -> Iterator[Kind]:
         return (kind for kind in Kind if self.counts[kind])
 
+    def lines(self, only_serious: bool = False) -> list[str]:
+        """One for each kind, which says how much it matters."""
+        kinds = [kind for kind in self if kind.serious or not only_serious]
+        return [f"{'error' if k.serious else 'warning'}: {self.describe(k)}" for k in kinds]
+
     def describe(self, kind: Kind) -> str:
         first = "first: " if self.counts[kind] > 1 else ""
         return f"{kind.value}: {self.counts[kind]:,} ({first}{self.places[kind][0]})"

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _TILE, _GAP, _COLUMNS, _ROWS = 480, 6, 4, 3
 _MOST_BARS, _MOST_DOTS = 25, 20_000
-_BLUE, _ORANGE = "#2f6fed", "#e8590c"
+BLUE, ORANGE = "#2f6fed", "#e8590c"
 
 
 def box_shapes(split: Split, long_side: int | None = None) -> NDArray[np.float64]:
@@ -59,7 +59,7 @@ def contact_sheet(split: Split) -> Pixels:
 
 def overview_chart(dataset: Dataset) -> "Figure":
     """Objects of each class, their shapes, and where in the image they lie."""
-    figure, (bars, shapes, places) = _figure(3)
+    figure, (bars, shapes, places) = new_figure(3)
     counts = np.array([split.counts() for split in dataset.splits.values()])
     shown = np.argsort(-counts.sum(0), kind="stable")[:_MOST_BARS][::-1]
     for number, name in enumerate(dataset.splits):
@@ -88,20 +88,20 @@ def anchor_chart(shapes: NDArray[np.float64], anchors: Anchors) -> "Figure":
     """The anchors among the boxes that they were fitted to, and drawn to scale."""
     from matplotlib.patches import Rectangle
 
-    figure, (cloud, outlines) = _figure(2)
+    figure, (cloud, outlines) = new_figure(2)
     _scatter_shapes(cloud, shapes)
     cloud.scatter(
         anchors.shapes[:, 0],
         anchors.shapes[:, 1],
         s=70,
         marker="X",
-        color=_ORANGE,
+        color=ORANGE,
         edgecolors="white",
     )
     cloud.set(title=f"Boxes and anchors: mean best IoU {anchors.mean_iou:.2f}")
     for width, height in anchors.shapes:
         outlines.add_patch(
-            Rectangle((-width / 2, -height / 2), width, height, fill=False, color=_ORANGE)
+            Rectangle((-width / 2, -height / 2), width, height, fill=False, color=ORANGE)
         )
     reach = anchors.shapes.max() * 0.55
     outlines.set(
@@ -110,10 +110,10 @@ def anchor_chart(shapes: NDArray[np.float64], anchors: Anchors) -> "Figure":
     return figure
 
 
-def _figure(panels: int) -> "tuple[Figure, list[Axes]]":
+def new_figure(panels: int, side: float = 5) -> "tuple[Figure, list[Axes]]":
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(5 * panels, 5), dpi=100, layout="constrained")
+    figure = Figure(figsize=(side * panels, side), dpi=100, layout="constrained")
     axes = [figure.add_subplot(1, panels, number + 1) for number in range(panels)]
     for axis in axes:
         axis.spines[["top", "right"]].set_visible(False)
@@ -123,7 +123,7 @@ def _figure(panels: int) -> "tuple[Figure, list[Axes]]":
 def _scatter_shapes(axis: "Axes", shapes: NDArray[np.float64]) -> None:
     dots = np.random.default_rng(0).permutation(shapes)[:_MOST_DOTS]
     opacity = float(np.clip(600 / max(len(dots), 1), 0.1, 0.8))
-    axis.scatter(dots[:, 0], dots[:, 1], s=8, alpha=opacity, color=_BLUE, linewidths=0)
+    axis.scatter(dots[:, 0], dots[:, 1], s=8, alpha=opacity, color=BLUE, linewidths=0)
     axis.set(xlabel="width in pixels", ylabel="height in pixels")
     if len(dots):
         axis.set(xscale="log", yscale="log")

@@ -21,6 +21,7 @@ _SPLIT_WORDS = re.compile(
 _MASK_FOLDER = re.compile(r"(^|[\\/])(Segmentation(Class|Object)\w*|masks)[\\/].*\.png$")
 _IMAGE_ENDINGS = frozenset(suffix[1:] for suffix in IMAGE_SUFFIXES)
 _RUN_MARKERS = frozenset({"detections.jsonl", "metrics.json", "check.json"})
+_TRAINING_MARKERS = frozenset({"settings.yaml", "hyp.yaml"})
 
 
 @lru_cache(maxsize=4096)
@@ -61,7 +62,8 @@ class Tree:
                 entries = {entry.name: entry.is_dir() for entry in scan if entry.name[0] != "."}
         except OSError as error:
             raise fault(folder, None, reason(error)) from error
-        if above and not _RUN_MARKERS.isdisjoint(entries) and "runs" in real.split(os.sep):
+        results = not _RUN_MARKERS.isdisjoint(entries) and "runs" in real.split(os.sep)
+        if above and (results or entries.keys() >= _TRAINING_MARKERS):
             return  # our own results
         self._count += len(entries)
         if len(above) > MAX_DEPTH or self._count > MAX_FILES:

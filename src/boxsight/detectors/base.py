@@ -1,10 +1,13 @@
 """The contract that every family keeps."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
 from boxsight.ops.candidates import Candidates
+from boxsight.ops.targets import Targets
 
 
 class Detector(nn.Module, ABC):
@@ -13,3 +16,42 @@ class Detector(nn.Module, ABC):
     @abstractmethod
     def forward(self, images: Tensor, k: int) -> Candidates:
         """The `k` best candidates of each of `images`, which are uint8 RGB of (B, H, W, 3)."""
+
+
+class Task(NamedTuple):
+    """What a detector is about to be trained for."""
+
+    sources: Sequence[int]  # for each class, the detector's present class of that name, or -1
+    shapes: Tensor | None  # (N, 2): the objects' sizes in the input, unless anchors are to be kept
+
+
+class Trainable(Detector):
+    """A detector that can be trained, saved, and built again from its card."""
+
+    arguments: dict[str, Any]  # the keywords that build it as it is now, in JSON's types
+    recipe: ClassVar[Mapping[str, float]] = {}  # where it departs from the default recipe
+    frozen: ClassVar[int] = 0  # how many of its pretrained layers a small dataset leaves alone
+
+    @abstractmethod
+    def loss(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:
+        """Named, weighted scalars, whose sum is minimised. None grows with the batch's size."""
+
+    @property
+    @abstractmethod
+    def classes(self) -> int:
+        """How many it tells apart."""
+
+    @abstractmethod
+    def trunk(self) -> list[nn.Module]:
+        """The layers that come pretrained, from the image on."""
+
+    @abstractmethod
+    def adapt(self, task: Task) -> list[str]:
+        """Change to suit `task`, keeping all that can be kept. Gives notes for the user."""
+
+    def set_dropout(self, chance: float) -> None:
+        """The chance that a channel into the head is dropped, in training only."""
+        self.arguments["dropout"] = chance
+        for module in self.modules():
+            if isinstance(module, nn.Dropout2d):
+                module.p = chance

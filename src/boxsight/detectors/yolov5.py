@@ -1,19 +1,23 @@
 """YOLOv5: a CSP backbone and neck, and a head with a few anchors in every cell of each level.
 
-Shape letters: B images, L levels, A anchors a cell, C classes, M chosen cells.
+Shape letters: B images, L levels, A anchors a cell, C classes, M chosen cells, G objects.
 """
 
-from collections.abc import Callable
-from typing import Any
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from boxsight.detectors.base import Detector
-from boxsight.geometry import center_to_corners
+from boxsight.detectors.base import Task, Trainable
+from boxsight.geometry import center_to_corners, ciou, kmeans_anchors
 from boxsight.nn import csp
+from boxsight.nn.blocks import with_outputs
+from boxsight.ops.assignment import Level, assign_by_shape, side_ratio
 from boxsight.ops.candidates import Candidates, best_candidates, gather_rows, top_k
+from boxsight.ops.targets import Targets
 
 Spec = dict[str, Any]  # {"block": a key of _BLOCKS, and that block's arguments}
 
@@ -30,6 +34,11 @@ _BLOCKS: dict[str, Callable[..., nn.Module]] = {
 }
 _OBJECTNESS = 4  # an anchor's outputs are x, y, w, h, objectness, then the classes
 
+_ANCHOR_LIMIT = 4.0  # a box can be at most (2 * 1) ** 2 times its anchor
+_ENOUGH_MATCHED = 0.98
+_GAINS = {"box": 0.05, "object": 1.0, "class": 0.5}  # for three levels, 640 px and 80 classes
+_THREE_LEVEL_BALANCE = (4.0, 1.0, 0.4)
+
 
 def _build(spec: Spec) -> nn.Module:
     arguments = {
@@ -40,24 +49,66 @@ def _build(spec: Spec) -> nn.Module:
     return _BLOCKS[spec["block"]](**arguments)
 
 
-class YoloV5(Detector):
+class YoloV5(Trainable):
     """`layers` run in order, and `sources[i]` lists the layers that layer i reads.
 
     The last entry of `sources` is for the head, which `head` holds the arguments of.
     """
 
-    def __init__(self, layers: list[Spec], sources: list[list[int]], head: dict[str, Any]) -> None:
+    recipe: ClassVar = {"lr0": 0.0008}
+    frozen = 3
+
+    def __init__(
+        self,
+        layers: list[Spec],
+        sources: list[list[int]],
+        head: dict[str, Any],
+        dropout: float = 0.0,
+    ) -> None:
         super().__init__()
+        self.arguments = {"layers": layers, "sources": sources, "head": head}
         self.sources = sources
         self.model = nn.ModuleList([*map(_build, layers), Head(**head)])
+        self.dropout = nn.Dropout2d()
+        self.set_dropout(dropout)
+
+    @property
+    def head(self) -> "Head":
+        return cast(Head, self.model[-1])
 
     def forward(self, images: Tensor, k: int) -> Candidates:
-        stem, *body, head = self.model
+        return self.head(self._maps(images), k)
+
+    def loss(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:
+        maps = [self.dropout(level) for level in self._maps(images)]
+        levels = [self.head.level_loss(n, level, targets) for n, level in enumerate(maps)]
+        share = 3 / len(maps)
+        return {
+            name: gain * share * torch.stack([level[name] for level in levels]).sum()
+            for name, gain in _GAINS.items()
+        }
+
+    @property
+    def classes(self) -> int:
+        return self.head.per_anchor - _OBJECTNESS - 1
+
+    def trunk(self) -> list[nn.Module]:
+        return list(self.model)[:-1]
+
+    def adapt(self, task: Task) -> list[str]:
+        self.head.change_classes(task.sources)
+        notes = [] if task.shapes is None else self.head.refit_anchors(task.shapes)
+        changed = {"classes": len(task.sources), "anchors": self.head.anchors.tolist()}
+        self.arguments["head"] = self.arguments["head"] | changed
+        return notes
+
+    def _maps(self, images: Tensor) -> list[Tensor]:
+        stem, *body, _ = self.model
         assert isinstance(stem, csp.Conv)
         maps = [stem.on_pixels(images)]
         for layer, sources in zip(body, self.sources[1:-1], strict=True):
             maps.append(layer(*(maps[source] for source in sources)))
-        return head([maps[source] for source in self.sources[-1]], k)
+        return [maps[source] for source in self.sources[-1]]
 
 
 class Head(nn.Module):
@@ -115,6 +166,82 @@ class Head(nn.Module):
         strides = torch.tensor(self.strides, device=sigma.device)[:, None]
         stride = functional.embedding(level, strides)[..., None]
         anchors = functional.embedding(level, self.anchors.flatten(1)).unflatten(2, (-1, 2))
-        center = (2 * sigma[..., :2] - 0.5 + cell) * stride
-        size = (2 * sigma[..., 2:4]) ** 2 * anchors
-        return center_to_corners(torch.cat([center, size], -1)).flatten(1, 2)
+        return _decode(sigma, cell, stride, anchors).flatten(1, 2)
+
+    def level_loss(self, number: int, features: Tensor, targets: Targets) -> dict[str, Tensor]:
+        """One level's losses, before their gains."""
+        level = Level(features.shape[2], features.shape[3], self.strides[number])
+        logits = self.m[number](features).permute(0, 2, 3, 1).float()
+        logits = logits.reshape(len(logits), -1, self.per_anchor)  # (B, H * W * A, 5 + C)
+        cells, used = assign_by_shape(self.anchors[number], level, targets, _ANCHOR_LIMIT)
+        first_rows = (cells[..., 1:] * level.width + cells[..., :1]) * self.per_cell
+        rows = (first_rows + torch.arange(self.per_cell, device=used.device)).flatten(1)
+        chosen = gather_rows(logits, rows).view(*used.shape, -1)  # (B, G, 3, A, 5 + C)
+        matches = used.sum().clamp(min=1)
+
+        sigma = chosen[..., :4].sigmoid()
+        boxes = _decode(sigma, cells[..., None, :], level.stride, self.anchors[number])
+        overlap = ciou(boxes, targets.boxes[:, :, None, None])
+
+        classes = chosen[..., _OBJECTNESS + 1 :]
+        own = targets.labels[..., None] == torch.arange(classes.shape[-1], device=used.device)
+        own = own[:, :, None, None].expand_as(classes).float()
+
+        objectness, quality = logits[..., _OBJECTNESS], (overlap.detach() * used).flatten(1)
+        wanted = torch.zeros_like(objectness).scatter_reduce(1, rows, quality, "amax")
+        ignored = targets.ignored_cells(*level).repeat_interleave(self.per_cell, 1)
+        balance = _THREE_LEVEL_BALANCE[number] if len(self.m) == 3 else 4 / 4**number
+        # Means over a 640 px image's anchors and over 80 classes, whatever the true numbers are.
+        anchors = len(logits) * self.per_cell * (640 / level.stride) ** 2
+        return {
+            "box": ((1 - overlap) * used).sum() / matches,
+            "object": balance
+            * _summed_errors(objectness, wanted, ~ignored | (wanted > 0))
+            / anchors,
+            "class": _summed_errors(classes, own, used[..., None]) / (80 * matches),
+        }
+
+    def change_classes(self, sources: Sequence[int]) -> None:
+        """Keep every anchor's box and objectness, and those classes that `sources` names."""
+        kept = [*range(_OBJECTNESS + 1), *(_OBJECTNESS + 1 + n if n >= 0 else -1 for n in sources)]
+        rows = [
+            anchor * self.per_anchor + row if row >= 0 else -1
+            for anchor in range(self.per_cell)
+            for row in kept
+        ]
+        equally_likely = -math.log(max(len(sources) - 1, 0.1))
+        convs = [conv for conv in self.m if isinstance(conv, nn.Conv2d)]
+        self.m = nn.ModuleList(with_outputs(conv, rows, equally_likely) for conv in convs)
+        self.per_anchor = len(kept)
+
+    def refit_anchors(self, shapes: Tensor) -> list[str]:
+        """If too many of `shapes` (N, 2) match no anchor, cluster them into anchors that do."""
+
+        def matched(anchors: Tensor) -> float:
+            ratios = side_ratio(shapes, anchors.flatten(0, 1))
+            return (ratios < _ANCHOR_LIMIT).any(1).float().mean().item()
+
+        if (before := matched(self.anchors)) >= _ENOUGH_MATCHED:
+            return []
+        count = self.anchors.numel() // 2
+        # Made to differ a little, since objects that all have one shape cannot make nine clusters.
+        spread = torch.linspace(0.8, 1.25, count if len(shapes.unique(dim=0)) < count else 1)
+        fitted = kmeans_anchors((shapes * spread[:, None, None] / spread.mean()).numpy(), count)
+        anchors = torch.tensor(fitted.shapes).float().view_as(self.anchors)
+        if (after := matched(anchors)) <= before:
+            return [f"The anchors match only {before:.0%} of the objects, and new ones no more"]
+        self.anchors = anchors
+        return [
+            f"The anchors matched {before:.0%} of the objects; refitted, they match {after:.0%}"
+        ]
+
+
+def _decode(sigma: Tensor, cell: Tensor, stride: Tensor | int, anchors: Tensor) -> Tensor:
+    center = (2 * sigma[..., :2] - 0.5 + cell) * stride
+    size = (2 * sigma[..., 2:4]) ** 2 * anchors
+    return center_to_corners(torch.cat([center, size], -1))
+
+
+def _summed_errors(logits: Tensor, wanted: Tensor, counted: Tensor) -> Tensor:
+    weight = counted.float()
+    return functional.binary_cross_entropy_with_logits(logits, wanted, weight, reduction="sum")

@@ -17,10 +17,7 @@ _SYNONYMS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch"
 def match_classes(model: Sequence[str], split: Split) -> tuple[NDArray[np.int64], list[str]]:
     """Each model class's label in the dataset, or -1; and notes on those with no match."""
     dataset = split.class_names
-    # Of two categories with one name, the one that has the objects.
-    exact = {dataset[label]: label for label in np.argsort(split.counts(), kind="stable").tolist()}
-    loose = {_loosely(name): label for name, label in exact.items() if name not in model}
-    labels = np.array([exact.get(name, loose.get(_loosely(name), -1)) for name in model], np.int64)
+    labels = labels_by_name(model, split)
     notes = []
     if (labels < 0).all():
         if list(dataset) != [str(label) for label in range(len(dataset))]:
@@ -38,6 +35,15 @@ def match_classes(model: Sequence[str], split: Split) -> tuple[NDArray[np.int64]
     if extra := [name for name, label in zip(model, labels, strict=True) if label < 0]:
         notes.append(f"Classes that the dataset lacks, not scored: {some_of(extra)}")
     return labels, notes
+
+
+def labels_by_name(model: Sequence[str], split: Split) -> NDArray[np.int64]:
+    """Each model class's label in the dataset, or -1, going by the names alone."""
+    # Of two categories with one name, the one that has the objects.
+    order = np.argsort(split.counts(), kind="stable").tolist()
+    exact = {split.class_names[label]: label for label in order}
+    loose = {_loosely(name): label for name, label in exact.items() if name not in model}
+    return np.array([exact.get(name, loose.get(_loosely(name), -1)) for name in model], np.int64)
 
 
 def _loosely(name: str) -> str:

@@ -1,14 +1,20 @@
-"""Writes a detector as one ONNX file, with its card in the metadata."""
+"""Writes a detector as one ONNX file, with its card in the metadata.
+
+The graph takes `images` (B, H, W, 3) and `k`, and gives the fields of `Candidates`.
+"""
 
 import logging
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+import onnx_ir
 import torch
+from torch import Tensor
 from torch.export import Dim
+from torch.onnx import ONNXProgram
 
 from boxsight.card import METADATA_KEY, Card
 from boxsight.detectors.base import Detector
@@ -21,7 +27,37 @@ _TRACED_K = 300
 
 
 def write_onnx(detector: Detector, card: Card, path: Path) -> None:
-    """The graph takes `images` (B, H, W, 3) and `k`, and gives the fields of `Candidates`."""
+    _save(_trace(detector, optimise=True), card, path)
+
+
+class Template:
+    """A detector's graph, traced once and written with any weights.
+
+    Tracing takes seconds and writing does not, so training can score the very file that it ships.
+    """
+
+    def __init__(self, detector: Detector) -> None:
+        self._program = _trace(detector, optimise=False)
+        graph, names = self._program.model.graph, detector.state_dict()
+        # The optimiser sees the weights as inputs, so it cannot act on their present values.
+        self._weights = {n: graph.initializers.pop(n) for n in names if n in graph.initializers}
+        for value in self._weights.values():
+            value.const_value = None
+            graph.inputs.append(value)
+        with _quiet_exporter():
+            self._program.optimize()
+        for value in self._weights.values():
+            graph.inputs.remove(value)
+
+    def write(self, weights: Mapping[str, Tensor], card: Card, path: Path) -> None:
+        for name, value in self._weights.items():
+            if value.uses():
+                value.const_value = onnx_ir.tensor(weights[name].numpy(), name=name)
+                self._program.model.graph.register_initializer(value)
+        _save(self._program, card, path)
+
+
+def _trace(detector: Detector, optimise: bool) -> ONNXProgram:
     images = torch.zeros(_TRACED_SHAPE, dtype=torch.uint8)
     free = {"images": {0: Dim.DYNAMIC, 1: Dim.DYNAMIC, 2: Dim.DYNAMIC}, "k": Dim.DYNAMIC}
     # transformers' shape checks would become graph nodes that OpenVINO cannot run.
@@ -33,9 +69,14 @@ def write_onnx(detector: Detector, card: Card, path: Path) -> None:
             input_names=["images", "k"],
             output_names=Candidates._fields,
             dynamic_shapes=free,
+            optimize=optimise,
             verbose=False,
         )
     assert program is not None
+    return program
+
+
+def _save(program: ONNXProgram, card: Card, path: Path) -> None:
     graph = program.model.graph
     for node in graph.all_nodes():  # each holds a stack trace, with this machine's paths
         node.metadata_props.clear()

@@ -1,9 +1,12 @@
-"""The models that can be loaded by name."""
+"""The models that can be loaded or trained by name."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
+
+from boxsight.card import NmsRule, ResizeRule
 
 DEFAULT_MODEL = "detr-r50"
+DEFAULT_BLUEPRINT = "sight-n"
 
 
 @dataclass(frozen=True)
@@ -49,3 +52,28 @@ _ENTRIES = (
     _yolov5("x6", 140.7, 55.0),
 )
 CATALOG = {entry.name: entry for entry in _ENTRIES}
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """A model that has yet to be trained. Its backbone comes with ImageNet's weights."""
+
+    family: str
+    arguments: dict[str, Any]
+    million_parameters: float
+    resize: ResizeRule
+    nms: NmsRule
+    conf: float
+
+
+def _sight(backbone: str, width: int, depth: int, parameters: float) -> Blueprint:
+    arguments = {"backbone": backbone, "width": width, "depth": depth}
+    resize = ResizeRule("pad", (640, 640), multiple=32)
+    return Blueprint("sight", arguments, parameters, resize, NmsRule(0.5, True), conf=0.25)
+
+
+BLUEPRINTS = {
+    "sight-n": _sight("mobilenetv4_conv_small.e2400_r224_in1k", 64, 1, 1.7),
+    "sight-s": _sight("mobilenetv3_large_100.ra_in1k", 96, 2, 4.3),
+    "sight-m": _sight("resnet50.a1_in1k", 128, 2, 26),
+}

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from boxsight.errors import ModelError
 from boxsight.files import cache_folder
-from boxsight.hub.catalog import CATALOG
+from boxsight.hub.catalog import BLUEPRINTS, CATALOG
 from boxsight.hub.download import CONFIG_FILES, WEIGHT_FILES, fetch_huggingface, fetch_yolov5
 
 # Raise this with any change to an importer or a network, so that old conversions are not reused.
@@ -21,7 +21,7 @@ _MODEL_SUFFIXES = (".pt", ".pth", ".onnx", ".safetensors", ".bin", ".xml", ".eng
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A model on disk: a `.pt` or `.onnx` file, or a folder that transformers saved."""
+    """A `.pt`, `.safetensors` or `.onnx` file, or a folder that transformers saved."""
 
     path: Path
     licence: str | None = None
@@ -60,11 +60,13 @@ def locate(model: str | os.PathLike[str]) -> Checkpoint:
         return Checkpoint(fetch_yolov5(entry.address, entry.sha256))
     if entry := entry or next((e for e in CATALOG.values() if e.address == name), None):
         return Checkpoint(fetch_huggingface(entry.address, settled=True), entry.licence)
+    if name.lower() in BLUEPRINTS:
+        raise ModelError(f"it has to be trained first: boxsight train DATASET --model {name}")
     if name.lower().endswith(_MODEL_SUFFIXES):
         raise ModelError("no such file")
     # A mistyped local path is not sent to the hub.
     if _REPOSITORY_ID.fullmatch(name) and not path.parent.is_dir():
         return Checkpoint(fetch_huggingface(name, settled=False))
-    near = difflib.get_close_matches(name.lower(), CATALOG, n=1)
+    near = difflib.get_close_matches(name.lower(), [*CATALOG, *BLUEPRINTS], n=1)
     hint = f"did you mean {near[0]}?" if near else "`boxsight models` lists the names"
     raise ModelError(f"no such model, file or folder; {hint}")

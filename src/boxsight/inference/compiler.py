@@ -11,7 +11,7 @@ import numpy as np
 
 from boxsight.card import METADATA_KEY, Card
 from boxsight.errors import ModelError, SettingsError
-from boxsight.files import atomic_write, cache_folder
+from boxsight.files import cache_folder, write_whole
 from boxsight.privacy import disable_telemetry
 
 Precision = Literal["auto", "bf16", "fp32"]
@@ -38,7 +38,7 @@ def _core() -> Any:
     return openvino().Core()
 
 
-def _has_bf16() -> bool:
+def has_bf16() -> bool:
     return "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
@@ -46,8 +46,13 @@ def check_precision(precision: Precision) -> None:
     """Refuse a precision that is unknown, or that this processor lacks."""
     if precision not in get_args(Precision):
         raise SettingsError(f"precision must be auto, bf16 or fp32, not {precision!r}")
-    if precision == "bf16" and not _has_bf16():
+    if precision == "bf16" and not has_bf16():
         raise SettingsError("this processor has no bf16 instructions; use fp32")
+
+
+def check_device(device: str) -> None:
+    if str(device).lower() not in ("", "cpu"):
+        raise SettingsError(f"--device {device}: only cpu is supported for now")
 
 
 def cause(error: RuntimeError) -> str:
@@ -56,19 +61,19 @@ def cause(error: RuntimeError) -> str:
 
 
 class Compiler:
-    """An ONNX file with a card."""
+    """An ONNX file with a card. What is compiled goes in `cache`, or else the user's cache."""
 
-    def __init__(self, path: Path, precision: Precision) -> None:
+    def __init__(self, path: Path, precision: Precision, cache: Path | None = None) -> None:
         self.path = path.absolute()
         self.megabytes = path.stat().st_size / 1e6
         with path.open("rb") as file:
             content = hashlib.file_digest(file, "sha256").hexdigest()[:32]
-        self._folder = cache_folder("compiled") / content
+        self._folder = (cache or cache_folder("compiled")) / content
         self._network: Any = None
         self._reading = threading.Lock()
         self.card = self._read_card()
         if precision == "auto":
-            precision = "bf16" if self.card.bf16_safe and _has_bf16() else "fp32"
+            precision = "bf16" if self.card.bf16_safe and has_bf16() else "fp32"
         self.precision = precision
 
     def compile(self, threads: int, fixed: Fixed | None) -> Any:
@@ -128,5 +133,5 @@ class Compiler:
 
 def _keep(path: Path, content: bytes | memoryview) -> None:
     # A cache that cannot be written costs time and nothing else.
-    with suppress(OSError), atomic_write(path) as scratch:
-        scratch.write_bytes(content)
+    with suppress(OSError):
+        write_whole(path, content)

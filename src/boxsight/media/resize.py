@@ -6,7 +6,7 @@ import numpy as np
 from boxsight.geometry.placement import Placement
 from boxsight.media.images import Pixels
 
-_PADDING = (114, 114, 114)
+PADDING = (114, 114, 114)
 
 
 def to_canvas(pixels: Pixels, placement: Placement, antialias: bool) -> Pixels:
@@ -21,9 +21,7 @@ def to_canvas(pixels: Pixels, placement: Placement, antialias: bool) -> Pixels:
         top, left = placement.offset
         bottom, right = placement.canvas[0] - height - top, placement.canvas[1] - width - left
         pixels = np.asarray(
-            cv2.copyMakeBorder(
-                pixels, top, bottom, left, right, cv2.BORDER_CONSTANT, value=_PADDING
-            )
+            cv2.copyMakeBorder(pixels, top, bottom, left, right, cv2.BORDER_CONSTANT, value=PADDING)
         )
     return pixels
 

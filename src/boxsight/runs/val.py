@@ -7,7 +7,7 @@ from pathlib import Path
 from boxsight.evaluation.report.page import render_report
 from boxsight.evaluation.result import Evaluation
 from boxsight.evaluation.results_file import encode_results
-from boxsight.files import atomic_write
+from boxsight.files import write_whole
 
 
 def save_evaluation(
@@ -22,5 +22,4 @@ def save_evaluation(
     if predictions:
         files["predictions.json"] = encode_results(evaluation.predictions, evaluation.split)
     for name, content in files.items():
-        with atomic_write(folder / name) as scratch:
-            scratch.write_bytes(content)
+        write_whole(folder / name, content)

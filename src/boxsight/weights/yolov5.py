@@ -45,7 +45,7 @@ def import_yolov5(path: Path) -> tuple[YoloV5, Card]:
         raise ModelError(f"it has no weights for {missing[0]}")
     card = Card(
         family="yolov5",
-        arguments=arguments,
+        arguments=detector.arguments,
         class_names=_class_names(network, head["classes"]),
         resize=ResizeRule("pad", (640, 640), multiple=max(32, *head["strides"])),
         nms=NmsRule(iou=0.45, one_class_per_box=True),

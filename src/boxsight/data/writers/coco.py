@@ -15,27 +15,33 @@ def write_coco(dataset: Dataset, folder: Path) -> list[str]:
     """COCO holds everything, given two keys of our own: `difficult` and `flip_idx`."""
     for name, split in dataset.splits.items():
         files = copy_images(split.paths, folder / "images" / name)
-        # Other formats' ids are stems and class numbers, and COCO's readers want integers from 1.
-        own = dataset.format == "coco"
-        numbered = all(isinstance(image_id, int) for image_id in split.ids)
-        ids = split.ids if own or numbered else range(1, len(split) + 1)
-        class_ids = split.class_ids if own else range(1, len(split.class_names) + 1)
-        document = {
-            "info": {},
-            "images": [
-                {"id": image_id, "file_name": str(file), "width": width, "height": height}
-                for image_id, file, (width, height) in zip(
-                    ids, files, split.sizes.tolist(), strict=True
-                )
-            ],
-            "categories": [
-                {"id": class_id, "name": class_name, **_keypoint_keys(dataset.keypoints)}
-                for class_id, class_name in zip(class_ids, split.class_names, strict=True)
-            ],
-            "annotations": list(_annotations(split, ids, class_ids)),
-        }
-        write_file(folder / "annotations" / f"instances_{name}.json", json.dumps(document))
+        text = encode_coco(dataset, split, list(map(str, files)))
+        write_file(folder / "annotations" / f"instances_{name}.json", text)
     return []
+
+
+def encode_coco(dataset: Dataset, split: Split, files: Sequence[str]) -> str:
+    """The annotation file of one split, whose images are named as in `files`."""
+    # Other formats' ids are stems and class numbers, and COCO's readers want integers from 1.
+    own = dataset.format == "coco"
+    numbered = all(isinstance(image_id, int) for image_id in split.ids)
+    ids = split.ids if own or numbered else range(1, len(split) + 1)
+    class_ids = split.class_ids if own else range(1, len(split.class_names) + 1)
+    document = {
+        "info": {},
+        "images": [
+            {"id": image_id, "file_name": file, "width": width, "height": height}
+            for image_id, file, (width, height) in zip(
+                ids, files, split.sizes.tolist(), strict=True
+            )
+        ],
+        "categories": [
+            {"id": class_id, "name": class_name, **_keypoint_keys(dataset.keypoints)}
+            for class_id, class_name in zip(class_ids, split.class_names, strict=True)
+        ],
+        "annotations": list(_annotations(split, ids, class_ids)),
+    }
+    return json.dumps(document)
 
 
 def _keypoint_keys(layout: KeypointLayout | None) -> dict[str, Any]:

@@ -1,0 +1,79 @@
+"""A split's images at a network's input size, kept in memory up to a budget."""
+
+import math
+import tempfile
+import threading
+from typing import IO
+
+import numpy as np
+
+from boxsight.card import ResizeRule
+from boxsight.data.dataset import Split
+from boxsight.data.findings import Findings, Kind
+from boxsight.errors import ImageError
+from boxsight.files import cache_folder
+from boxsight.geometry.placement import Placement, place
+from boxsight.media.images import Pixels, read_image
+from boxsight.media.resize import to_canvas
+
+
+class ImageCache:
+    """Each image is read when it is first asked for, and is the same from wherever it comes.
+
+    Those past `budget` bytes are read anew each time or, with `spill`, go to a temporary file.
+    """
+
+    def __init__(
+        self, split: Split, rule: ResizeRule, budget: int, spill: bool, findings: Findings
+    ) -> None:
+        self._paths, self._rule, self._findings = split.paths, rule, findings
+        self._room = budget
+        self._kept: dict[int, Pixels | None] = {}
+        self._spilt: dict[int, tuple[int, tuple[int, ...]]] = {}  # where in the file, and the shape
+        self._file: IO[bytes] | None = None
+        self._lock = threading.Lock()
+        if spill:
+            cache_folder("images").mkdir(parents=True, exist_ok=True)
+            self._file = tempfile.TemporaryFile(dir=cache_folder("images"))  # noqa: SIM115
+
+    def __getitem__(self, index: int) -> Pixels | None:
+        """None for an image that cannot be read, which is added to the findings."""
+        with self._lock:
+            if index in self._kept:
+                return self._kept[index]
+            if self._file and index in self._spilt:
+                start, shape = self._spilt[index]
+                self._file.seek(start)
+                return np.frombuffer(self._file.read(math.prod(shape)), np.uint8).reshape(shape)
+        try:
+            pixels = self._read(index)
+        except ImageError as error:
+            with self._lock:
+                if index not in self._kept:
+                    self._findings.add(Kind.UNREADABLE_IMAGE, str(error))
+                self._kept[index] = None
+            return None
+        self._keep(index, pixels)
+        return pixels
+
+    def close(self) -> None:
+        self._kept.clear()
+        if self._file:
+            self._file.close()
+
+    def _read(self, index: int) -> Pixels:
+        pixels = read_image(self._paths[index])
+        original = pixels.shape[0], pixels.shape[1]
+        scaled = place(*original, self._rule).scaled
+        return to_canvas(pixels, Placement(original, scaled, scaled), self._rule.antialias)
+
+    def _keep(self, index: int, pixels: Pixels) -> None:
+        with self._lock:
+            if index in self._kept or index in self._spilt:  # another thread was quicker
+                return
+            if pixels.nbytes <= self._room:
+                self._room -= pixels.nbytes
+                self._kept[index] = pixels
+            elif self._file:
+                self._spilt[index] = self._file.seek(0, 2), pixels.shape
+                self._file.write(pixels.tobytes())

@@ -1,0 +1,142 @@
+"""sight: an anchor-free detector on any timm backbone, trained with task-aligned assignment.
+
+It is made to learn from few images on a processor. One head serves all three levels, so each object
+teaches every scale, and its new layers are all dense 3x3 convolutions with ReLU.
+
+Shape letters: B images, N cells of all levels, C classes, G objects, K picks an object.
+"""
+
+import math
+from typing import ClassVar, cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from boxsight.detectors.base import Task, Trainable
+from boxsight.geometry import center_to_corners, ciou
+from boxsight.nn.backbone import Backbone
+from boxsight.nn.blocks import with_outputs
+from boxsight.nn.necks import PathAggregation
+from boxsight.ops.assignment import Level, assign_task_aligned
+from boxsight.ops.candidates import Candidates, best_candidates, gather_rows, top_k
+from boxsight.ops.targets import Targets
+from boxsight.settings import check_range
+
+_STRIDES = (8, 16, 32)
+_USUAL_SIZE = 3.0  # in cells: the box that an output of 0 gives
+_LARGEST_LOG_SIZE = 5.0
+_BACKGROUND_LOGIT = math.log(0.002)  # nearly every cell is background, so all start so
+_BOX_GAIN = 4.0
+
+
+class Sight(Trainable):
+    """`width` is the channels of the neck and head, and `depth` the neck's blocks a level."""
+
+    recipe: ClassVar = {"lr0": 0.002, "trunk_lr": 0.4}
+    frozen = 2
+
+    def __init__(
+        self,
+        backbone: str,
+        width: int,
+        depth: int,
+        classes: int = 1,
+        dropout: float = 0.0,
+        pretrained: bool = False,
+    ) -> None:
+        super().__init__()
+        check_range("depth", depth, 0, 64)
+        self.arguments = {"backbone": backbone, "width": width, "depth": depth, "classes": classes}
+        self.backbone = Backbone(backbone, _STRIDES, pretrained)
+        self.neck = PathAggregation(self.backbone.channels, width, depth)
+        self.dropout = nn.Dropout2d()
+        self.class_branch = _Branch(width, classes, _BACKGROUND_LOGIT)
+        self.box_branch = _Branch(width, 4, 0.0)
+        self.set_dropout(dropout)
+
+    def forward(self, images: Tensor, k: int) -> Candidates:
+        logits, codes, levels = self._outputs(images)
+        # The k best pairs of cell and class all lie in the k best cells, so only those are decoded.
+        _, cells = top_k(logits.amax(2), k)
+        places = functional.embedding(cells, _places(levels, images.device))
+        boxes = _decode(gather_rows(codes, cells), places)
+        return best_candidates(boxes, gather_rows(logits, cells).sigmoid(), k)
+
+    def loss(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:
+        logits, codes, levels = self._outputs(images)
+        places = _places(levels, images.device)
+        cells, quality = assign_task_aligned(
+            _decode(codes.detach(), places), logits, levels, targets
+        )  # (B, G, K)
+        total = quality.sum().clamp(min=1)
+
+        chosen = gather_rows(codes, cells.flatten(1)).view(*cells.shape, 4)
+        overlap = ciou(_decode(chosen, places[cells]), targets.boxes[:, :, None])
+        box = ((1 - overlap) * quality).sum() / total
+
+        pairs = (cells * logits.shape[2] + targets.labels[..., None]).flatten(1)
+        wanted = torch.zeros_like(logits)
+        wanted.view(len(images), -1).scatter_reduce_(1, pairs, quality.flatten(1), "amax")
+        ignored = torch.cat([targets.ignored_cells(*level) for level in levels], 1)
+        counted = (~ignored | (wanted.amax(2) > 0))[..., None].float()
+        errors = functional.binary_cross_entropy_with_logits(
+            logits, wanted, counted, reduction="sum"
+        )
+        return {"box": _BOX_GAIN * box, "class": errors / total}
+
+    @property
+    def classes(self) -> int:
+        return self.class_branch.out.out_channels
+
+    def trunk(self) -> list[nn.Module]:
+        return self.backbone.stages()
+
+    def adapt(self, task: Task) -> list[str]:
+        branch = self.class_branch
+        branch.out = with_outputs(branch.out, task.sources, _BACKGROUND_LOGIT)
+        self.arguments["classes"] = len(task.sources)
+        return []
+
+    def _outputs(self, images: Tensor) -> tuple[Tensor, Tensor, list[Level]]:
+        """Class logits (B, N, C), box codes (B, N, 4), and the levels that the N cells make up."""
+        maps = [self.dropout(level) for level in self.neck(self.backbone(images))]
+        levels = [
+            Level(level.shape[2], level.shape[3], stride)
+            for level, stride in zip(maps, _STRIDES, strict=True)
+        ]
+        return self.class_branch(maps), self.box_branch(maps), levels
+
+
+class _Branch(nn.Module):
+    """The levels share its convolutions, and each has its own batch norm."""
+
+    def __init__(self, width: int, outputs: int, bias: float) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(width, width, 3, padding=1, bias=False)
+        self.norms = nn.ModuleList(nn.BatchNorm2d(width) for _ in _STRIDES)
+        self.out = nn.Conv2d(width, outputs, 1)
+        nn.init.normal_(self.out.weight, std=0.01)
+        nn.init.constant_(cast(Tensor, self.out.bias), bias)
+
+    def forward(self, maps: list[Tensor]) -> Tensor:
+        pairs = zip(self.norms, maps, strict=True)
+        outputs = [self.out(norm(self.conv(level)).relu_()) for norm, level in pairs]
+        return torch.cat([one.permute(0, 2, 3, 1).flatten(1, 2) for one in outputs], 1).float()
+
+
+def _places(levels: list[Level], device: torch.device) -> Tensor:
+    """Each cell's centre and stride: (N, 3). They are integers, which no runtime will round."""
+    parts = []
+    for height, width, stride in levels:
+        x, y = (torch.arange(n, device=device) * stride + stride // 2 for n in (width, height))
+        y, x = torch.meshgrid(y, x, indexing="ij")
+        parts.append(torch.stack([x, y, torch.full_like(x, stride)], -1).flatten(0, 1))
+    return torch.cat(parts)
+
+
+def _decode(codes: Tensor, places: Tensor) -> Tensor:
+    """A code is the centre's shift, as a share of the box's own size, and the log of that size."""
+    size = codes[..., 2:].clamp(max=_LARGEST_LOG_SIZE).exp() * _USUAL_SIZE * places[..., 2:]
+    center = places[..., :2] + codes[..., :2] * size / 2
+    return center_to_corners(torch.cat([center, size], -1))

@@ -1,0 +1,65 @@
+"""Any timm classifier, as a pyramid of feature maps."""
+
+import logging
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from boxsight.errors import ModelError, reason
+from boxsight.nn.depthwise import use_quick_gradients
+from boxsight.privacy import disable_telemetry
+
+
+class Backbone(nn.Module):
+    """Takes uint8 images (B, H, W, 3), and gives one map for each of `strides`."""
+
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, name: str, strides: Sequence[int], pretrained: bool) -> None:
+        super().__init__()
+        disable_telemetry()
+        import timm
+
+        logging.getLogger("timm").setLevel(
+            logging.ERROR
+        )  # it warns of the classifier that is left out
+
+        # A name with a source in front, such as `hf-hub:`, would let a file choose what is fetched.
+        if ":" in name or not timm.is_model(name):
+            raise ModelError(f"timm has no backbone named {name!r}")
+        try:
+            self.body = timm.create_model(name, pretrained=pretrained, features_only=True)
+        except Exception as error:  # its HTTP client's errors share no base with its own
+            raise ModelError(f"cannot load the backbone {name}: {reason(error)}") from error
+        use_quick_gradients(self.body)
+        features, facts = self.body.feature_info, self.body.pretrained_cfg
+        found = features.reduction()  # type: ignore[operator,union-attr]
+        if any(stride not in found for stride in strides) or found[-1] != strides[-1]:
+            raise ModelError(f"{name} has maps at strides {found}, and {list(strides)} are needed")
+        self._picks = [len(found) - 1 - found[::-1].index(stride) for stride in strides]
+        self._ends = dict(zip(found, features.module_name(), strict=True))  # type: ignore[operator,union-attr]
+        self.channels: list[int] = [features.channels(pick) for pick in self._picks]  # type: ignore[operator,union-attr]
+        self.licence: str = facts.get("license") or "as its publisher states"  # type: ignore[operator,union-attr]
+        mean, std = (torch.tensor(facts[key]) for key in ("mean", "std"))  # type: ignore[index]
+        self.register_buffer("scale", 1 / (255 * std), persistent=False)
+        self.register_buffer("shift", -mean / std, persistent=False)
+
+    def forward(self, images: Tensor) -> list[Tensor]:
+        maps = self.body((images * self.scale + self.shift).permute(0, 3, 1, 2))
+        return [maps[pick] for pick in self._picks]
+
+    def stages(self) -> list[nn.Module]:
+        """The layers of each stride, from the image on."""
+        # timm may flatten `stages.1` to `stages_1`, and go on listing it by the former.
+        ends = [f"{name.replace('_', '.')}." for name in self._ends.values()]
+        stages, number, reached = [nn.ModuleList() for _ in ends], 0, False
+        for name, module in self.body.named_modules():
+            path = f"{name.replace('_', '.')}."
+            if reached and not path.startswith(ends[number]) and number + 1 < len(ends):
+                number, reached = number + 1, False
+            reached = reached or path.startswith(ends[number])
+            if next(module.parameters(recurse=False), None) is not None:
+                stages[number].append(module)
+        return list(stages)

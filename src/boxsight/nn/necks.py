@@ -1,0 +1,38 @@
+"""Necks, which mix a backbone's maps."""
+
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from boxsight.nn.blocks import conv_block
+from boxsight.nn.csp import Bottleneck
+
+
+class PathAggregation(nn.Module):
+    """Meaning flows down the pyramid, and then detail flows back up. Every map gets `width`.
+
+    The finest map has most of the cells, so `depth` adds blocks only to the others.
+    """
+
+    def __init__(self, channels: Sequence[int], width: int, depth: int) -> None:
+        super().__init__()
+
+        def blocks() -> nn.Module:
+            pairs = ((conv_block(width, width), conv_block(width, width)) for _ in range(depth))
+            return nn.Sequential(*(Bottleneck(*pair, add=True) for pair in pairs))
+
+        self.lateral = nn.ModuleList(conv_block(inputs, width, 1) for inputs in channels)
+        self.down = nn.ModuleList([conv_block(width, width), *(blocks() for _ in channels[1:])])
+        self.shrink = nn.ModuleList(conv_block(width, width, stride=2) for _ in channels[1:])
+        self.up = nn.ModuleList(conv_block(width, width) for _ in channels[1:])
+
+    def forward(self, maps: list[Tensor]) -> list[Tensor]:
+        maps = [conv(level) for conv, level in zip(self.lateral, maps, strict=True)]
+        maps[-1] = self.down[-1](maps[-1])
+        for index in reversed(range(len(maps) - 1)):
+            coarse = functional.interpolate(maps[index + 1], scale_factor=2.0)
+            maps[index] = self.down[index](maps[index] + coarse)
+        for index, (shrink, mix) in enumerate(zip(self.shrink, self.up, strict=True)):
+            maps[index + 1] = mix(maps[index + 1] + shrink(maps[index]))
+        return maps

@@ -1,0 +1,1 @@
+"""One trainer for every family. `options`, `recipe` and `calls` import no torch."""

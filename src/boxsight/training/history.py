@@ -1,0 +1,54 @@
+"""What a run has done so far, epoch by epoch."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Epoch:
+    number: int  # from 1
+    step: int
+    seconds: float
+    rate: float
+    losses: dict[str, float]
+    ap: float | None = None  # not every epoch is scored
+    ap50: float | None = None
+
+    def columns(self) -> dict[str, float | None]:
+        losses = {f"{name}_loss": value for name, value in self.losses.items()}
+        timing = {"epoch": self.number, "seconds": self.seconds, "lr": self.rate}
+        return {**timing, **losses, "ap": self.ap, "ap50": self.ap50}
+
+
+@dataclass
+class History:
+    epochs: list[Epoch] = field(default_factory=list)
+    open_sums: dict[str, float] = field(default_factory=dict)  # of the epoch that is under way
+    open_steps: int = 0
+
+    def add(self, losses: dict[str, float]) -> None:
+        self.open_sums = {name: self.open_sums.get(name, 0) + v for name, v in losses.items()}
+        self.open_steps += 1
+
+    @property
+    def open_losses(self) -> dict[str, float]:
+        return {name: total / self.open_steps for name, total in self.open_sums.items()}
+
+    def close(self, epoch: Epoch) -> None:
+        self.epochs.append(epoch)
+        self.open_sums, self.open_steps = {}, 0
+
+    @property
+    def scored(self) -> list[Epoch]:
+        return [epoch for epoch in self.epochs if epoch.ap is not None]
+
+    @property
+    def best(self) -> Epoch | None:
+        """Of equal scores, the one that had trained longest."""
+        return max(reversed(self.scored), key=lambda epoch: epoch.ap or 0.0, default=None)
+
+    @property
+    def stalled_for(self) -> int:
+        """How many epochs the latest score came after the last gain."""
+        scored = self.scored
+        gain = max(scored, key=lambda epoch: epoch.ap or 0.0, default=None)
+        return scored[-1].number - gain.number if gain else 0

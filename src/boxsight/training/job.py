@@ -1,0 +1,100 @@
+"""Gets a run ready: its data, its model and its plan."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from boxsight.card import Card
+from boxsight.data.dataset import Dataset, Split
+from boxsight.data.discovery import Format
+from boxsight.data.pictures import box_shapes
+from boxsight.detectors.base import Task, Trainable
+from boxsight.evaluation.classes import labels_by_name
+from boxsight.geometry.placement import with_size
+from boxsight.training import plan as defaults
+from boxsight.training.options import Options
+from boxsight.training.plan import Plan
+from boxsight.training.recipe import Recipe, read_hyp
+from boxsight.training.splits import Splits, choose_splits
+from boxsight.training.start import starting_model
+from boxsight.wording import plural, some_of
+
+
+@dataclass(frozen=True)
+class Job:
+    plan: Plan
+    dataset: Dataset
+    splits: Splits
+    detector: Trainable
+    card: Card
+
+
+def prepare(
+    dataset: Dataset, format: Format | None, options: Options, tell: Callable[[str], object]
+) -> Job:
+    """`tell` is given each choice that the user should know of."""
+    hyp, notes = read_hyp(options.hyp)
+    splits = choose_splits(dataset, options.single_cls)
+    train = splits.train
+    torch.default_generator.manual_seed(options.seed)
+    detector, card = starting_model(options)
+
+    trained_here = os.fspath(options.model).lower().endswith(".safetensors")
+    side = options.imgsz or (
+        max(card.resize.size) if trained_here else defaults.default_imgsz(train)
+    )
+    resize = with_size(card.resize, (side, side))
+    sources = _sources(card, train)
+    if kept := [name for name, old in zip(train.class_names, sources, strict=True) if old >= 0]:
+        notes.append(f"Classes that the model already knows: {some_of(kept)}")
+    shapes = torch.from_numpy(box_shapes(train, resize.size[0])).float()
+    notes += detector.adapt(Task(sources, None if options.noautoanchor else shapes))
+
+    dropout: dict[str, Any] = {} if options.dropout is None else {"dropout": options.dropout}
+    recipe = Recipe(**{**detector.recipe, **hyp, **dropout})
+    detector.set_dropout(recipe.dropout)
+    usual, layers = 0 if options.scratch else detector.frozen, len(detector.trunk())
+    batch_size = None if options.batch_size == -1 else options.batch_size
+    plan = Plan(
+        data=str(dataset.path.absolute()),
+        format=format,
+        model=os.fspath(options.model),
+        imgsz=resize.size[0],
+        canvas=defaults.usual_canvas(train, resize),
+        batch_size=int(batch_size or defaults.default_batch_size(len(train))),
+        epochs=options.epochs or (None if options.minutes else defaults.default_epochs(len(train))),
+        minutes=options.minutes,
+        patience=options.patience,
+        frozen=defaults.frozen_layers(options.freeze, layers, usual, len(train)),
+        single_cls=options.single_cls,
+        seed=options.seed,
+        precision=options.precision,
+        recipe=recipe,
+    )
+    for line in [*splits.notes, *notes]:
+        tell(line)
+    card = replace(card, arguments=detector.arguments, class_names=train.class_names, resize=resize)
+    return Job(plan, dataset, splits, detector, card)
+
+
+def describe(job: Job) -> str:
+    plan = job.plan
+    epochs = [plural(plan.epochs, "epoch")] if plan.epochs else []
+    minutes = [f"{plan.minutes:g} minute{'s' * (plan.minutes != 1)}"] if plan.minutes else []
+    frozen = f", {plural(len(plan.frozen), 'layer')} frozen" if plan.frozen else ""
+    return (
+        f"{plan.model} at {plan.imgsz} px for {' or '.join(epochs + minutes)},"
+        f" in batches of {plan.batch_size}{frozen}"
+    )
+
+
+def _sources(card: Card, split: Split) -> list[int]:
+    """For each of the dataset's classes, the model's class of that name, or -1."""
+    labels = labels_by_name(card.class_names, split)
+    sources = np.full(len(split.class_names), -1)
+    sources[labels[labels >= 0]] = np.flatnonzero(labels >= 0)
+    return sources.tolist()

@@ -1,0 +1,92 @@
+"""What a caller may set for a training run."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from boxsight.errors import SettingsError
+from boxsight.hub.catalog import DEFAULT_BLUEPRINT
+from boxsight.inference.compiler import Precision, check_device, check_precision
+from boxsight.inference.options import MAX_INPUT_SIDE
+from boxsight.settings import check_range, setting
+
+Location = str | os.PathLike[str]
+
+_YEAR = 525_600.0  # in minutes
+
+
+@dataclass(frozen=True)
+class Options:
+    """What is trained, and how. Where one is None, the dataset and the machine decide."""
+
+    model: Location = setting(
+        DEFAULT_BLUEPRINT,
+        "sight-n (the default), sight-s, sight-m, a YOLOv5 .pt, or an earlier run's .safetensors.",
+        "--weights",
+        flag_type=str,
+    )
+    backbone: str | None = setting(None, "Any timm model, in place of the named model's own.")
+    scratch: bool = setting(False, "Start the backbone from random weights, with no download.")
+    imgsz: int | None = setting(
+        None, "The images' long side. By default it suits the objects' size.", "--img", "--img-size"
+    )
+    epochs: int | None = setting(None, "Passes over the data. By default, fewer for more images.")
+    minutes: float | None = setting(None, "Fit the whole run into this time.")
+    batch_size: int | None = setting(None, "By default it suits the machine.", "--batch")
+    hyp: Location | Mapping[str, float] | None = setting(
+        None, "A YAML file of hyperparameters, such as `tune` writes.", flag_type=str | None
+    )
+    dropout: float | None = setting(None, "The chance of dropping a channel into the head.")
+    freeze: int | Sequence[int] | None = setting(
+        None,
+        "Leave the first N layers as they are, or those listed. By default, the first few.",
+        flag_type=list[int] | None,
+    )
+    patience: int = setting(
+        0, "Stop after this many epochs with no better score. By default, never."
+    )
+    single_cls: bool = setting(False, "Train all classes as one.")
+    noautoanchor: bool = setting(False, "Keep the model's anchors, however badly they fit.")
+    seed: int = setting(0, "The same seed, epochs and machine give the same weights.")
+    precision: Precision = setting("auto", "The default, auto, is bf16 where the processor has it.")
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.model, str | os.PathLike) or not os.fspath(self.model):
+            raise SettingsError("model must be a name or a path; --scratch gives random weights")
+        check_range("imgsz", self.imgsz, 64, MAX_INPUT_SIDE)
+        check_range("epochs", self.epochs, 1, 1_000_000)
+        check_range("minutes", self.minutes, 0.01, _YEAR)
+        if self.batch_size != -1:  # YOLOv5's way to ask for a choice
+            check_range("batch-size", self.batch_size, 1, 4096)
+        check_range("dropout", self.dropout, 0.0, 0.9)
+        for layer in self.freeze if isinstance(self.freeze, list | tuple) else [self.freeze]:
+            check_range("freeze", layer, 0, 100_000)
+        check_range("patience", self.patience, 0, 1_000_000)
+        check_range("seed", self.seed, 0, 2**32)
+        check_precision(self.precision)
+
+
+@dataclass(frozen=True)
+class Resources:
+    """How the machine is used. None of these changes the weights that a run ends with."""
+
+    cache: Literal["ram", "disk"] = setting(
+        "ram", "Images are always cached in memory. With disk, the rest go to a temporary file."
+    )
+    cache_gb: float = setting(2.0, "The memory for images, in gigabytes. By default, 2.")
+    workers: int | None = setting(
+        None, "Threads that prepare batches ahead. By default, one for every four cores."
+    )
+    device: str = setting("cpu", "Only cpu for now.")
+    quiet: bool = setting(False, "Show no progress.")
+
+    def __post_init__(self) -> None:
+        cache: Any = self.cache
+        if cache not in ("ram", "disk", True):
+            raise SettingsError(
+                f"cache must be ram or disk, not {cache!r}; cache-gb 0 turns it off"
+            )
+        check_range("cache-gb", self.cache_gb, 0.0, 100_000.0)
+        check_range("workers", self.workers, 0, 256)
+        check_device(self.device)

@@ -1,0 +1,31 @@
+"""Opens a checkpoint of any kind as a torch detector."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from boxsight.card import Card
+from boxsight.detectors.base import Detector
+from boxsight.errors import ModelError, reason
+from boxsight.hub.locate import Checkpoint
+from boxsight.weights.huggingface import import_huggingface
+from boxsight.weights.saved import load_model
+from boxsight.weights.yolov5 import import_yolov5
+
+
+def open_checkpoint(checkpoint: Checkpoint) -> tuple[Detector, Card]:
+    path = checkpoint.path
+    with blaming_the_checkpoint():
+        if path.is_dir():
+            return import_huggingface(path, checkpoint.licence)
+        return load_model(path) if path.suffix.lower() == ".safetensors" else import_yolov5(path)
+
+
+@contextmanager
+def blaming_the_checkpoint() -> Iterator[None]:
+    """A foreign file can be wrong in any way, and fail anywhere."""
+    try:
+        yield
+    except (ModelError, ImportError):
+        raise
+    except Exception as error:
+        raise ModelError(f"it cannot be converted: {reason(error)}") from error

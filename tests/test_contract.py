@@ -1,0 +1,160 @@
+"""What every trainable family must do."""
+
+import copy
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from checkpoints import save_checkpoint, seeded_network
+
+from boxsight.card import Card, NmsRule, ResizeRule
+from boxsight.detectors.base import Task
+from boxsight.detectors.families import FAMILIES
+from boxsight.export.onnx import Template
+from boxsight.geometry import iou
+from boxsight.hub.catalog import BLUEPRINTS
+from boxsight.objects import Objects
+from boxsight.ops.targets import Targets
+from boxsight.weights.saved import load_model, save_model
+from boxsight.weights.yolov5 import import_yolov5
+
+BOXES = [[8, 16, 40, 56], [60, 10, 80, 28]]
+NOTHING = Objects([], [])
+
+
+@pytest.fixture(params=FAMILIES)
+def family(request):
+    return request.param
+
+
+@pytest.fixture
+def detector(family, tmp_path):
+    torch.manual_seed(0)
+    small = {
+        "sight": lambda: FAMILIES["sight"]("test_resnet", width=16, depth=1, classes=3),
+        "yolov5": lambda: import_yolov5(save_checkpoint(tmp_path / "a.pt", seeded_network()))[0],
+    }
+    return small[family]().train()
+
+
+def card_of(family, detector):
+    rules = ResizeRule("pad", (96, 96), 32), NmsRule(0.5, True)
+    return Card(family, detector.arguments, ("a", "b", "c"), *rules, 0.25, "none")
+
+
+def scene():
+    images = torch.randint(0, 60, (2, 64, 96, 3), dtype=torch.uint8)
+    for label, (x1, y1, x2, y2) in enumerate(BOXES):
+        images[0, y1:y2, x1:x2, label] = 255
+    return images, Targets.of([Objects(BOXES, [0, 1]), NOTHING])
+
+
+def total(detector, images, targets):
+    return sum(detector.loss(images, targets).values())
+
+
+@pytest.mark.parametrize("objects", [NOTHING, Objects([[9, 9, 9, 30]], [0])], ids=["none", "flat"])
+@pytest.mark.parametrize("bf16", [False, True])
+def test_no_objects_give_a_finite_loss_and_finite_gradients(detector, objects, bf16):
+    with torch.autocast("cpu", enabled=bf16):
+        loss = total(detector, scene()[0], Targets.of([objects, NOTHING]))
+    loss.backward()
+    assert 0 < loss.item() < np.inf
+    assert all(weight.grad.isfinite().all() for weight in detector.parameters())
+
+
+def test_every_parameter_gets_a_gradient(detector):
+    for module in detector.modules():  # a residual branch that starts at 0 passes none back
+        if isinstance(module, torch.nn.BatchNorm2d):
+            torch.nn.init.ones_(module.weight)
+    images = torch.randint(0, 256, (2, 128, 128, 3), dtype=torch.uint8)
+    sizes = [Objects([[0, 0, side, side]], [0]) for side in (12, 24, 48, 100)]
+    sum(total(detector, images, Targets.of([one, NOTHING])) for one in sizes).backward()
+    assert [name for name, weight in detector.named_parameters() if not weight.grad.any()] == []
+
+
+def test_one_batch_can_be_fitted(detector):
+    images, targets = scene()
+    optimiser = torch.optim.Adam(detector.parameters())
+    for step in range(400):
+        optimiser.param_groups[0]["lr"] = 0.03 * (1 - step / 400)
+        optimiser.zero_grad()
+        total(detector, images, targets).backward()
+        optimiser.step()
+    boxes, scores, labels, _ = (part.detach() for part in detector(images, 100))
+    for label, box in enumerate(BOXES):
+        best = (labels[0] == label).nonzero()[0, 0]
+        assert iou(boxes[0, best].numpy(), box) > 0.75
+        assert scores[0, best] > 2 * scores[1].max()
+
+
+def test_a_crowd_region_is_neither_object_nor_background(detector):
+    images, whole = scene()[0], [[0, 0, 96, 64]]
+    crowd = Objects(whole, [0], crowd=[True])
+    assert total(detector, images, Targets.of([crowd, crowd])) == 0
+    with_an_object = Objects([*whole, BOXES[0]], [0, 1], crowd=[True, False])
+    assert min(detector.loss(images, Targets.of([with_an_object, crowd])).values()) > 0
+
+
+def test_dropout_acts_in_training_alone(detector):
+    images, targets = scene()
+    before = detector.eval()(images, 10).scores
+    detector.set_dropout(0.5)
+    assert torch.equal(detector(images, 10).scores, before)
+    assert total(detector.train(), images, targets) != total(detector, images, targets)
+    assert detector.arguments["dropout"] == 0.5
+
+
+def test_new_classes_keep_the_old_ones_boxes_and_scores(detector):
+    def of_class(label):
+        boxes, scores, labels, _ = detector.eval()(images, 10_000)
+        return boxes[0, labels[0] == label][:5], scores[0, labels[0] == label][:5]
+
+    images = scene()[0]
+    before = of_class(2)
+    detector.adapt(Task([-1, 2, -1, -1], None))
+    torch.testing.assert_close(of_class(1), before)
+    assert detector(images, 10_000).labels.max() == 3
+
+
+def test_it_is_saved_and_loaded_whole(family, detector, tmp_path):
+    images = scene()[0]
+    detector.adapt(Task([1, 0, -1], torch.tensor([[2.0, 90.0]] * 20)))
+    card = card_of(family, detector)
+    save_model(tmp_path / "a.safetensors", detector.state_dict(), card)
+    loaded, loaded_card = load_model(tmp_path / "a.safetensors")
+    assert loaded_card.to_json() == card.to_json()
+    torch.testing.assert_close(loaded(images, 50), detector.eval()(images, 50), rtol=0, atol=0)
+
+
+def test_an_export_takes_new_weights_and_new_shapes(family, detector, tmp_path):
+    template = Template(copy.deepcopy(detector))
+    for tensor in detector.state_dict().values():
+        if tensor.is_floating_point():
+            tensor.mul_(1 + 0.2 * torch.rand_like(tensor)).add_(0.01 * torch.rand_like(tensor))
+    images = torch.randint(0, 256, (3, 96, 160, 3), dtype=torch.uint8)
+    for _ in range(30):  # so that the batch norms suit the new weights
+        detector(images, 40)
+    template.write(detector.state_dict(), card_of(family, detector), tmp_path / "a.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
+    boxes, scores, labels, _ = session.run(None, {"images": images.numpy(), "k": np.array(40)})
+    wanted = detector.eval()(images, 40)
+    np.testing.assert_allclose(scores, wanted.scores.detach(), rtol=1e-3)
+    # Near ties may change places.
+    gaps = np.abs(boxes[:, :, None] - wanted.boxes.detach().numpy()[:, None]).max(3)
+    assert ((gaps < 0.01) & (labels[:, :, None] == wanted.labels.numpy()[:, None])).any(
+        2
+    ).mean() > 0.95
+
+
+@pytest.mark.parametrize("name", BLUEPRINTS)
+def test_each_named_model_is_as_large_as_the_table_says(name):
+    blueprint = BLUEPRINTS[name]
+    with torch.device("meta"):
+        detector = FAMILIES[blueprint.family](**blueprint.arguments)
+    count = sum(weight.numel() for weight in detector.parameters())
+    assert count / 1e6 == pytest.approx(blueprint.million_parameters, rel=0.03)
+    stages = [sum(w.numel() for w in stage.parameters()) for stage in detector.trunk()]
+    assert len(stages) == 5 and min(stages) > 0
+    assert sum(stages) == sum(weight.numel() for weight in detector.backbone.parameters())

@@ -1,0 +1,28 @@
+"""Small, quick training runs."""
+
+import json
+
+from safetensors.torch import load_file
+
+# A backbone of timm's that is a toy in size, and needs no download from scratch.
+TINY = {"backbone": "test_resnet", "scratch": True, "imgsz": 96, "quiet": True}
+TINY_FLAGS = ["--backbone", "test_resnet", "--scratch", "--img", "96"]
+
+
+def weights_of(folder, name="last"):
+    return load_file(folder / "weights" / f"{name}.safetensors")
+
+
+def share_templates(monkeypatch):
+    """Tracing is most of a small run's time, so runs of one architecture share a graph."""
+    from boxsight.export.onnx import Template
+
+    known = {}
+
+    def shared(detector):
+        key = json.dumps(detector.arguments | {"dropout": 0}, sort_keys=True)
+        if key not in known:
+            known[key] = Template(detector)
+        return known[key]
+
+    monkeypatch.setattr("boxsight.training.validator.Template", shared)
