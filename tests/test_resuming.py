@@ -10,13 +10,14 @@ from pathlib import Path
 
 import pytest
 import torch
-from labelled import write
+from labelled import FORMATS, write
 from safetensors import safe_open
 from safetensors.torch import save_file
 from trained import TINY_FLAGS, weights_of
 
 import boxsight
 from boxsight.errors import ModelError, TrainingError
+from boxsight.training.folders import sole_use
 from boxsight.training.learner import Learner
 from boxsight.training.validator import Validator
 from boxsight.weights.saved import load_model
@@ -94,9 +95,23 @@ def test_a_worse_score_after_resuming_does_not_replace_the_best(train, monkeypat
         train(epochs=3)
     files = [Path("runs/train/exp/weights", name) for name in ("best.safetensors", "best.onnx")]
     before = [path.read_bytes() for path in files]
+    files[1].unlink()
     run = boxsight.train(resume=True, quiet=True)
     assert [row[-2] for row in scores(run.folder)[1:]] == ["0.5", "0.4", "0.3"]
     assert [path.read_bytes() for path in files] == before
+
+    # Taken out of its folder, it gets a new one, and does without the best weights.
+    mine = write(Path("mine/hyp.yaml"), "my own")
+    loose = shutil.copy(run.folder / "weights/last.safetensors", "mine")
+    moved = boxsight.train(resume=loose, quiet=True)
+    assert moved.folder.name == "exp2" and moved.onnx.exists() and mine.read_text() == "my own"
+
+
+def test_the_latest_run_of_a_name_is_resumed_unless_it_is_still_going(train):
+    folders = [train(name=name).folder for name in ("a[1]", "a[1]", "b")]
+    assert boxsight.train(resume=True, name="a[1]", quiet=True).folder == folders[1]
+    with sole_use(folders[2]), pytest.raises(TrainingError, match="still going"):
+        boxsight.train(resume=folders[2], quiet=True)
 
 
 @pytest.mark.parametrize(("name", "writes"), [("last.safetensors", 2), ("best.safetensors", 1)])
@@ -152,8 +167,6 @@ def test_a_model_of_format_1_gives_what_it_gave():
 
 def test_a_run_of_version_1_carries_on(tmp_path):
     """A tiny YOLOv5 network with seeded weights, stopped in the second of three epochs."""
-    from labelled import FORMATS
-
     last = tmp_path / "run" / "weights" / "last.safetensors"
     last.parent.mkdir(parents=True)
     shutil.copyfile(SAVED / "run-1.safetensors", last)

@@ -208,6 +208,27 @@ def test_the_same_run_twice_replaces_its_files(train):
     assert train().folder.name == "exp2"
 
 
+def test_a_reused_folder_keeps_no_weights_of_the_run_before(train):
+    run = train()
+    with pytest.raises(TrainingError):
+        train(exist_ok=True, hyp={"lr0": 1e9})
+    assert not run.onnx.exists() and not run.weights.exists()
+
+
+def test_warnings_are_shown_even_when_quiet(train, capsys):
+    train(epochs=None, minutes=0.01, hyp={"mixup": 0.5})
+    first, second = capsys.readouterr().err.splitlines()
+    assert first.endswith("mixup") and "little or no time" in second
+
+
+def test_objects_too_small_to_learn_are_named(demo):
+    dataset, notes = boxsight.read_dataset(demo), []
+    huge = {name: replace(one, sizes=one.sizes * 100) for name, one in dataset.splits.items()}
+    options = Options(backbone="test_resnet", scratch=True)
+    prepare(replace(dataset, splits=huge), None, options, notes.append)
+    assert "try a larger --img" in notes[0]
+
+
 def test_a_run_inside_its_dataset_is_not_read_as_data(demo, train, tmp_path):
     data = Path(shutil.copytree(demo / "images/train", tmp_path / "data"))
     shutil.copytree(demo / "labels/train", data, dirs_exist_ok=True)
@@ -331,10 +352,13 @@ def test_yolov5s_flags_are_taken(demo, cli, monkeypatch):
         ("--model gone.pt", "no such file"),
         ("--model gone.pt --scratch", "are for sight-n"),
         ("--backbone hf-hub:timm/resnet18.a1_in1k", "no backbone named"),
+        ("--backbone tf_efficientnet_lite0 --scratch", "pads as TensorFlow"),
+        ("--backbone mambaout_femto --scratch", "channels-first"),
         ("--backbone test_vit --scratch", "strides"),
         ("--backbone test_resnet --scratch --freeze 9", "5 layers"),
         ("--hyp gone.yaml", "gone.yaml"),
         ("--resume", "no run to resume"),
+        ("--resume --patience 0", "keeps its own settings"),
         ("--resume --epochs 5", "keeps its own settings"),
     ],
 )
@@ -350,7 +374,7 @@ def test_an_untrained_model_cannot_detect():
 
 
 def test_settings_are_recorded(train):
-    run = train(dropout=0.1, batch_size=4)
+    run = train(dropout=np.float64(0.1), batch_size=np.int64(4), seed=np.int64(1))
     assert yaml.safe_load((run.folder / "settings.yaml").read_text())["batch_size"] == 4
     assert read_hyp(run.folder / "hyp.yaml")[0]["dropout"] == 0.1
     assert boxsight.load(run.onnx).card.arguments["dropout"] == 0.1

@@ -61,7 +61,7 @@ def test_a_search_keeps_to_its_time_and_is_resumed(demo, tmp_path, monkeypatch):
     assert search.trials == 7 and now[0] <= 480 and scored == {"val"}
     assert search.ap >= search.starting_ap
 
-    assert boxsight.tune(resume=search.folder, minutes=10, quiet=True).trials > 7
+    assert boxsight.tune(resume=search.folder, minutes=4, quiet=True).trials > 7
     write(data / "labels/val/val_0000.txt", "1 0.5 0.5 0.2 0.2\n")
     with pytest.raises(TrainingError, match="has changed"):
         boxsight.tune(resume=search.folder, quiet=True)

@@ -1,6 +1,6 @@
 """`boxsight train` and `boxsight tune`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Annotated, Any
 
 from cyclopts import Group, Parameter
@@ -66,7 +66,7 @@ def tune(
     options: OptionFlags = None,
     resources: ResourceFlags = None,
     destination: DestinationFlags = None,
-) -> None:
+) -> int:
     """Search for better hyperparameters, in short training runs that are scored on validation.
 
     --minutes is for the whole search, by default 60. What --hyp sets is not searched.
@@ -85,8 +85,13 @@ def tune(
         f"Best of {plural(search.trials, 'trial')}: AP {search.ap:.3f}. The starting recipe {start}"
     )
     say(f"To use it, give boxsight train the same model and --hyp {quoted(search.hyp)}")
+    return report_findings(search.findings, only_serious=True)
 
 
 def _keywords(format: Format | None, resume: str | None, *groups: Any) -> dict[str, Any]:
-    given = {name: value for group in groups if group for name, value in asdict(group).items()}
+    given: dict[str, Any] = {}
+    for group in filter(None, groups):  # a group is there only if one of its flags was given
+        values = asdict(group)
+        changed = {f.name: values[f.name] for f in fields(group) if values[f.name] != f.default}
+        given |= changed or values
     return given | {"format": format, "resume": resume == LATEST or resume or False}

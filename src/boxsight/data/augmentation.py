@@ -22,7 +22,7 @@ from boxsight.settings import bounded, check_bounds
 Matrix = NDArray[np.float64]
 
 _LEAST_VISIBLE = 0.3  # of its area: an object cut to less is neither object nor background
-_LEAST_SIDE = 2.0  # in pixels, likewise
+LEAST_SIDE = 2.0  # in pixels, likewise
 _LUMA = np.array([[0.299, 0.587, 0.114]] * 3)
 _ABOUT_GREY = np.ones(3) / math.sqrt(3)
 
@@ -31,8 +31,8 @@ _ABOUT_GREY = np.ones(3) / math.sqrt(3)
 class Augmentation:
     """Each is a chance, or the most that something may change either way. 0 turns it off."""
 
-    mosaic: float = bounded(0.8, 0, 1)  # the chance of four images in one
-    focus: float = bounded(0.5, 0, 1)  # that a mosaic's tile is of an object, rare classes first
+    mosaic: float = bounded(1.0, 0, 1)  # the chance of four images in one
+    focus: float = bounded(0.8, 0, 1)  # that a mosaic's tile is of an object, rare classes first
     scale: float = bounded(0.4, 0, 0.9)
     stretch: float = bounded(0.1, 0, 0.9)  # of the aspect ratio
     translate: float = bounded(0.1, 0, 0.9)
@@ -110,7 +110,7 @@ def warp_objects(
     whole = _transform_boxes(objects.boxes, matrix)
     boxes = whole.reshape(-1, 2, 2).clip(window[:2], window[2:]).reshape(-1, 4)
     sides = (boxes[:, 2:] - boxes[:, :2]).min(1)
-    slight = (box_area(boxes) < _LEAST_VISIBLE * box_area(whole)) | (sides < _LEAST_SIDE)
+    slight = (box_area(boxes) < _LEAST_VISIBLE * box_area(whole)) | (sides < LEAST_SIDE)
     kept, points = sides > 0, objects.keypoints
     if points is not None:
         points = points[kept][:, list(flip)] if flip and _mirrors(matrix) else points[kept]

@@ -27,13 +27,13 @@ _STRIDES = (8, 16, 32)
 _USUAL_SIZE = 3.0  # in cells: the box that an output of 0 gives
 _LARGEST_LOG_SIZE = 5.0
 _BACKGROUND_LOGIT = math.log(0.002)  # nearly every cell is background, so all start so
-_BOX_GAIN = 4.0
+_BOX_GAIN = 10.0
 
 
 class Sight(Trainable):
     """`width` is the channels of the neck and head, and `depth` the neck's blocks a level."""
 
-    recipe: ClassVar = {"lr0": 0.002, "trunk_lr": 0.4}
+    recipe: ClassVar = {"lr0": 0.003, "trunk_lr": 0.15}
     frozen = 2
 
     def __init__(

@@ -224,9 +224,10 @@ class Head(nn.Module):
         if (before := matched(self.anchors)) >= _ENOUGH_MATCHED:
             return []
         count = self.anchors.numel() // 2
-        # Made to differ a little, since objects that all have one shape cannot make nine clusters.
-        spread = torch.linspace(0.8, 1.25, count if len(shapes.unique(dim=0)) < count else 1)
-        fitted = kmeans_anchors((shapes * spread[:, None, None] / spread.mean()).numpy(), count)
+        sample = shapes
+        if len(shapes.unique(dim=0)) < count:  # too few shapes to make that many clusters
+            sample = shapes.unique(dim=0) * torch.linspace(0.8, 1.25, count)[:, None, None]
+        fitted = kmeans_anchors(sample.numpy(), count)
         anchors = torch.tensor(fitted.shapes).float().view_as(self.anchors)
         if (after := matched(anchors)) <= before:
             return [f"The anchors match only {before:.0%} of the objects, and new ones no more"]

@@ -73,7 +73,7 @@ def _sight(backbone: str, width: int, depth: int, parameters: float) -> Blueprin
 
 
 BLUEPRINTS = {
-    "sight-n": _sight("mobilenetv4_conv_small.e2400_r224_in1k", 64, 1, 1.7),
-    "sight-s": _sight("mobilenetv3_large_100.ra_in1k", 96, 2, 4.3),
-    "sight-m": _sight("resnet50.a1_in1k", 128, 2, 26),
+    "sight-n": _sight("mobilenetv4_conv_small.e2400_r224_in1k", 64, 1, 1.8),
+    "sight-s": _sight("mobilenetv3_large_100.ra_in1k", 96, 2, 4.7),
+    "sight-m": _sight("resnet50.a1_in1k", 128, 2, 27),
 }

@@ -1,7 +1,9 @@
-"""Any timm classifier, as a pyramid of feature maps."""
+"""A timm classifier, as a pyramid of feature maps."""
 
 import logging
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -30,19 +32,20 @@ class Backbone(nn.Module):
         if ":" in name or not timm.is_model(name):
             raise ModelError(f"timm has no backbone named {name!r}")
         try:
-            self.body = timm.create_model(name, pretrained=pretrained, features_only=True)
+            body: Any = timm.create_model(name, pretrained=pretrained, features_only=True)
         except Exception as error:  # its HTTP client's errors share no base with its own
             raise ModelError(f"cannot load the backbone {name}: {reason(error)}") from error
-        use_quick_gradients(self.body)
-        features, facts = self.body.feature_info, self.body.pretrained_cfg
-        found = features.reduction()  # type: ignore[operator,union-attr]
+        use_quick_gradients(body)
+        self.body, self._name, self._strides = body, name, strides
+        features, facts = body.feature_info, body.pretrained_cfg
+        found = features.reduction()
         if any(stride not in found for stride in strides) or found[-1] != strides[-1]:
             raise ModelError(f"{name} has maps at strides {found}, and {list(strides)} are needed")
         self._picks = [len(found) - 1 - found[::-1].index(stride) for stride in strides]
-        self._ends = dict(zip(found, features.module_name(), strict=True))  # type: ignore[operator,union-attr]
-        self.channels: list[int] = [features.channels(pick) for pick in self._picks]  # type: ignore[operator,union-attr]
-        self.licence: str = facts.get("license") or "as its publisher states"  # type: ignore[operator,union-attr]
-        mean, std = (torch.tensor(facts[key]) for key in ("mean", "std"))  # type: ignore[index]
+        self._ends = dict(zip(found, features.module_name(), strict=True))
+        self.channels: list[int] = [features.channels(pick) for pick in self._picks]
+        self.licence: str = facts.get("license") or "as its publisher states"
+        mean, std = (torch.tensor(facts[key]) for key in ("mean", "std"))
         self.register_buffer("scale", 1 / (255 * std), persistent=False)
         self.register_buffer("shift", -mean / std, persistent=False)
 
@@ -50,8 +53,28 @@ class Backbone(nn.Module):
         maps = self.body((images * self.scale + self.shift).permute(0, 3, 1, 2))
         return [maps[pick] for pick in self._picks]
 
+    @torch.no_grad()
+    def check(self) -> None:
+        """Refuse one that could not be trained and exported at every image size."""
+        if any(type(module).__name__.endswith("Same") for module in self.modules()):
+            raise ModelError(
+                f"{self._name} pads as TensorFlow does, which takes too long to export"
+            )
+        height, width = 2 * self._strides[-1], 3 * self._strides[-1]
+        pairs = zip(self.channels, self._strides, strict=True)
+        wanted = [(1, channels, height // stride, width // stride) for channels, stride in pairs]
+        shapes = None
+        with suppress(AssertionError, RuntimeError, ValueError):
+            maps = self.eval()(torch.zeros(1, height, width, 3, dtype=torch.uint8))
+            shapes = [level.shape for level in maps]
+        if shapes != wanted:
+            raise ModelError(
+                f"{self._name} does not give channels-first maps that follow the image's size;"
+                " most convolutional networks do"
+            )
+
     def stages(self) -> list[nn.Module]:
-        """The layers of each stride, from the image on."""
+        """The layers of each stride, from 2 on. Those of a stride with no map go in the next."""
         # timm may flatten `stages.1` to `stages_1`, and go on listing it by the former.
         ends = [f"{name.replace('_', '.')}." for name in self._ends.values()]
         stages, number, reached = [nn.ModuleList() for _ in ends], 0, False
@@ -62,4 +85,7 @@ class Backbone(nn.Module):
             reached = reached or path.startswith(ends[number])
             if next(module.parameters(recurse=False), None) is not None:
                 stages[number].append(module)
-        return list(stages)
+        by_stride = dict(zip(self._ends, stages, strict=True))
+        count = max(by_stride).bit_length() - 1
+        by_stride[2] = nn.ModuleList([*by_stride.get(1, ()), *by_stride.get(2, ())])
+        return [by_stride.get(2 ** (number + 1), nn.ModuleList()) for number in range(count)]

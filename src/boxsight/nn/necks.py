@@ -12,7 +12,8 @@ from boxsight.nn.csp import Bottleneck
 class PathAggregation(nn.Module):
     """Meaning flows down the pyramid, and then detail flows back up. Every map gets `width`.
 
-    The finest map has most of the cells, so `depth` adds blocks only to the others.
+    Each has `depth` blocks on the way down. The finest has been through the fewest layers of the
+    backbone, and gets one convolution more.
     """
 
     def __init__(self, channels: Sequence[int], width: int, depth: int) -> None:
@@ -23,7 +24,8 @@ class PathAggregation(nn.Module):
             return nn.Sequential(*(Bottleneck(*pair, add=True) for pair in pairs))
 
         self.lateral = nn.ModuleList(conv_block(inputs, width, 1) for inputs in channels)
-        self.down = nn.ModuleList([conv_block(width, width), *(blocks() for _ in channels[1:])])
+        finest = nn.Sequential(conv_block(width, width), blocks())
+        self.down = nn.ModuleList([finest, *(blocks() for _ in channels[1:])])
         self.shrink = nn.ModuleList(conv_block(width, width, stride=2) for _ in channels[1:])
         self.up = nn.ModuleList(conv_block(width, width) for _ in channels[1:])
 

@@ -1,15 +1,17 @@
 """`train` and `tune`, as Python calls and the commands both reach them."""
 
-import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, fields
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from boxsight.data.dataset import Dataset
 from boxsight.data.discovery import Format
+from boxsight.data.findings import Findings
 from boxsight.data.reader import read_dataset
 from boxsight.errors import SettingsError, TrainingError
 from boxsight.evaluation.result import Evaluation
@@ -18,6 +20,7 @@ from boxsight.privacy import disable_telemetry
 from boxsight.runs.folder import Destination
 from boxsight.settings import check_range, share_out
 from boxsight.training.display import Display
+from boxsight.training.folders import LAST, WeightFiles, find_run, sole_use
 from boxsight.training.options import Location, Options, Resources
 from boxsight.training.schedule import Clock
 from boxsight.training.study import STUDY_FILE, Study
@@ -52,6 +55,7 @@ class Search:
     ap: float
     starting_ap: float | None  # of the recipe that it began with; None if that diverged
     trials: int
+    findings: Findings  # what was wrong with the dataset
 
 
 def train(
@@ -67,30 +71,26 @@ def train(
     `imgsz`. `hyp` may be a mapping. `resume` is a run's folder, or True for the latest.
     """
     clock = Clock()
-    options, resources, destination = share_out(settings, Options, Resources, Destination)
+    options, resources, destination = _share_out(settings, resume)
     display = Display(resources.quiet)
-    if resume:
-        _refuse_changes(options)
-        last = _find_run(resume, destination, "train", "weights/last.safetensors")
-    else:
-        dataset = _open(data, format, display)
+    last, folder = find_run(resume, destination, "train", LAST) if resume else (None, None)
+    dataset = None if last else _open(data, format, display)
     with _torch_session():
         from boxsight.training.job import describe, prepare
         from boxsight.training.loader import Loader
-        from boxsight.training.records import WeightFiles
         from boxsight.training.resuming import open_last
         from boxsight.training.trainer import Trainer
 
-        if stopped := open_last(last) if resume else None:
+        if stopped := open_last(last) if last else None:
             plan, done = stopped.state.plan, len(stopped.state.history.epochs)
             job = stopped.job(_open(data or plan.data, format or plan.format, display))
-            folder = last.parent.parent if last.parent.name == "weights" else last.parent
             display.tell(f"Resuming {describe(job)}, after epoch {done}")
         else:
+            assert dataset is not None
             job = prepare(dataset, format, options, display.tell)
-            folder = destination.make("train")
             display.tell(f"Training {describe(job)}")
-        with closing(Loader(job, resources)) as loader:
+        folder = folder or destination.make("train")
+        with sole_use(folder), closing(Loader(job, resources)) as loader:
             evaluation = Trainer(job, loader, folder, clock, display, stopped).run()
     files = WeightFiles(folder)
     return Run(folder, files.best, files.onnx, evaluation)
@@ -110,35 +110,36 @@ def tune(
     is not searched. The other keywords are `train`'s. With `resume`, `minutes` are further ones.
     """
     clock = Clock()
-    options, resources, destination = share_out(settings, Options, Resources, Destination)
+    options, resources, destination = _share_out(settings, resume, ["minutes"])
     check_range("trials", trials, 1, 100_000)
     if options.patience:
         raise SettingsError("a trial is scored once, at its end, so patience is for train alone")
     display = Display(resources.quiet)
     if resume:
-        _refuse_changes(options, "minutes")
         if trials:
             raise SettingsError("a resumed search keeps its trials' length; give it more minutes")
-        file = _find_run(resume, destination, "tune", STUDY_FILE)
-        study, folder = Study.read(file), file.parent
+        file, folder = find_run(resume, destination, "tune", STUDY_FILE)
+        study = Study.read(file)
         clock.add(study.spent)
         if options.minutes:
             study.extend(options.minutes)
         dataset = _open(data or study.data, format or study.format, display)
     else:
-        dataset = _open(data, format, display)
-        study = Study.begin(dataset, format, options, trials, display.tell)
+        dataset, folder = _open(data, format, display), None
+        study = Study.begin(dataset, format, options, trials and int(trials), display.tell)
     with _torch_session():
         from boxsight.training.job import prepare
         from boxsight.training.loader import Loader
-        from boxsight.training.tuner import search
+        from boxsight.training.tuner import Tuner
 
         job = prepare(dataset, study.format, study.options(), display.tell)
         study.check_labels(job.splits.fingerprint())
-        folder = folder if resume else destination.make("tune")
-        with closing(Loader(job, resources)) as loader, closing(display):
-            best = search(study, job, loader, folder, clock, display)
-    return Search(folder, folder / "hyp.yaml", best, study.trials[0].ap, len(study.trials))
+        with closing(Loader(job, resources)) as loader:
+            tuner = Tuner(study, job, loader, clock, display)
+            with sole_use(folder := folder or destination.make("tune")):
+                best = tuner.run(folder)
+    first, count = study.trials[0].ap, len(study.trials)
+    return Search(folder, folder / "hyp.yaml", best, first, count, dataset.findings)
 
 
 def _open(data: Dataset | Location | None, format: Format | None, display: Display) -> Dataset:
@@ -152,27 +153,16 @@ def _open(data: Dataset | Location | None, format: Format | None, display: Displ
     return dataset
 
 
-def _refuse_changes(options: Options, *allowed: str) -> None:
-    for item in fields(Options):
-        if item.name not in allowed and getattr(options, item.name) != item.default:
-            flag = item.name.replace("_", "-")
-            raise SettingsError(f"a resumed run keeps its own settings, so {flag} cannot be given")
-
-
-def _find_run(resume: bool | Location, destination: Destination, command: str, file: str) -> Path:
-    """The `file` of the run that `resume` names, or else of the latest one."""
-    if isinstance(resume, bool):
-        wanted = destination.wanted(command)
-        named = destination.name != Destination.name
-        found = wanted.glob(file) if named else wanted.parent.glob(f"*/{file}")
-        if latest := max(found, key=lambda path: path.stat().st_mtime, default=None):
-            return latest
-        raise TrainingError(f"there is no run to resume in {wanted if named else wanted.parent}")
-    given = Path(os.path.expanduser(resume))  # noqa: PTH111
-    for path in given / file, given / Path(file).name, given:
-        if path.is_file():
-            return path
-    raise TrainingError(f"{given} is not a run: there is no {file} in it")
+def _share_out(settings: dict[str, Any], resume: object, changeable: Sequence[str] = ()) -> Any:
+    """The options, the resources and the destination. NumPy's numbers become Python's."""
+    plain = {
+        k: v.tolist() if isinstance(v, np.generic | np.ndarray) else v for k, v in settings.items()
+    }
+    groups = share_out(plain, Options, Resources, Destination)
+    if resume and any(f.name in settings and f.name not in changeable for f in fields(Options)):
+        allowed = ", ".join([*changeable, "cache", "cache-gb", "workers"])
+        raise SettingsError(f"a resumed run keeps its own settings, all but {allowed} and quiet")
+    return groups
 
 
 @contextmanager

@@ -18,7 +18,7 @@ class Display:
         self._titled = False
 
     def tell(self, text: str) -> None:
-        if not self._quiet:
+        if not self._quiet or text.startswith(("warning:", "error:")):
             note(text)
 
     def step(self, title: str, progress: float, losses: dict[str, float]) -> None:

@@ -24,6 +24,7 @@ class History:
     epochs: list[Epoch] = field(default_factory=list)
     open_sums: dict[str, float] = field(default_factory=dict)  # of the epoch that is under way
     open_steps: int = 0
+    kept_from: int = 0  # the step before which any best weights have been lost
 
     def add(self, losses: dict[str, float]) -> None:
         self.open_sums = {name: self.open_sums.get(name, 0) + v for name, v in losses.items()}
@@ -44,7 +45,8 @@ class History:
     @property
     def best(self) -> Epoch | None:
         """Of equal scores, the one that had trained longest."""
-        return max(reversed(self.scored), key=lambda epoch: epoch.ap or 0.0, default=None)
+        kept = [epoch for epoch in self.scored if epoch.step >= self.kept_from]
+        return max(reversed(kept), key=lambda epoch: epoch.ap or 0.0, default=None)
 
     @property
     def stalled_for(self) -> int:

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
 
 from boxsight.card import Card
+from boxsight.data.augmentation import LEAST_SIDE
 from boxsight.data.dataset import Dataset, Split
 from boxsight.data.discovery import Format
 from boxsight.data.pictures import box_shapes
@@ -18,7 +18,7 @@ from boxsight.geometry.placement import with_size
 from boxsight.training import plan as defaults
 from boxsight.training.options import Options
 from boxsight.training.plan import Plan
-from boxsight.training.recipe import Recipe, read_hyp
+from boxsight.training.recipe import Recipe
 from boxsight.training.splits import Splits, choose_splits
 from boxsight.training.start import starting_model
 from boxsight.wording import plural, some_of
@@ -37,7 +37,7 @@ def prepare(
     dataset: Dataset, format: Format | None, options: Options, tell: Callable[[str], object]
 ) -> Job:
     """`tell` is given each choice that the user should know of."""
-    hyp, notes = read_hyp(options.hyp)
+    hyp, notes = options.recipe_values()
     splits = choose_splits(dataset, options.single_cls)
     train = splits.train
     torch.default_generator.manual_seed(options.seed)
@@ -53,9 +53,10 @@ def prepare(
         notes.append(f"Classes that the model already knows: {some_of(kept)}")
     shapes = torch.from_numpy(box_shapes(train, resize.size[0])).float()
     notes += detector.adapt(Task(sources, None if options.noautoanchor else shapes))
+    notes += _too_small(shapes, resize.size[0])
 
-    dropout: dict[str, Any] = {} if options.dropout is None else {"dropout": options.dropout}
-    recipe = Recipe(**{**detector.recipe, **hyp, **dropout})
+    untrained = {"trunk_lr": 1.0} if options.scratch else {}
+    recipe = Recipe(**{**detector.recipe, **untrained, **hyp})
     detector.set_dropout(recipe.dropout)
     usual, layers = 0 if options.scratch else detector.frozen, len(detector.trunk())
     batch_size = None if options.batch_size == -1 else options.batch_size
@@ -90,6 +91,16 @@ def describe(job: Job) -> str:
         f"{plan.model} at {plan.imgsz} px for {' or '.join(epochs + minutes)},"
         f" in batches of {plan.batch_size}{frozen}"
     )
+
+
+def _too_small(shapes: torch.Tensor, side: int) -> list[str]:
+    share = (shapes.amin(1) < LEAST_SIDE).float().mean().item()
+    if share < 0.01:
+        return []
+    return [
+        f"warning: at {side} px, {share:.0%} of the objects are under {LEAST_SIDE:g} px across,"
+        " which is too small to learn from; try a larger --img"
+    ]
 
 
 def _sources(card: Card, split: Split) -> list[int]:

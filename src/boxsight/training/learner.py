@@ -1,7 +1,5 @@
 """A model in training: one step of learning, and the state that the next step needs."""
 
-import ctypes
-import platform
 from collections.abc import Mapping
 
 import numpy as np
@@ -14,11 +12,11 @@ from boxsight.detectors.base import Trainable
 from boxsight.errors import TrainingError
 from boxsight.inference.compiler import has_bf16
 from boxsight.ops.targets import Targets
+from boxsight.training.allocator import keep_freed_memory
 from boxsight.training.optimiser import make_optimiser
 from boxsight.training.plan import Plan
 
 _LARGEST_GRADIENT = 10.0
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 class Diverged(TrainingError):
@@ -29,14 +27,14 @@ class Learner:
     """`average` is the weights averaged over the latest steps, which is what is scored and kept."""
 
     def __init__(self, detector: Trainable, plan: Plan) -> None:
-        _keep_freed_memory()
+        keep_freed_memory()
         self._plan = plan
         self._detector = detector.to(memory_format=torch.channels_last).train()
         trunk = detector.trunk()
         for number in plan.frozen:
             trunk[number].requires_grad_(False).eval()
         self._bf16 = plan.precision != "fp32" and has_bf16()
-        self._optimiser = make_optimiser(detector, plan.recipe, plan.batch_size)
+        self._optimiser = make_optimiser(detector, plan.recipe, plan.peak_rate)
         self._learning = {n: w for n, w in detector.named_parameters() if w.requires_grad}
         self._weights = detector.state_dict()
         self.average = {name: tensor.clone() for name, tensor in self._weights.items()}
@@ -48,10 +46,7 @@ class Learner:
         # Seeded by the step, so that there is no random state to save.
         seed = np.random.SeedSequence([self._plan.seed, step]).generate_state(1).item()
         torch.default_generator.manual_seed(seed)
-        with torch.autocast("cpu", torch.bfloat16, enabled=self._bf16):
-            losses = self._detector.loss(torch.from_numpy(batch.images), Targets.of(batch.objects))
-        self._detector.zero_grad()
-        torch.stack(list(losses.values())).sum().backward()
+        losses = self._backward(batch)
         norm = torch.nn.utils.clip_grad_norm_(
             self._learning.values(), _LARGEST_GRADIENT, foreach=True
         )
@@ -70,6 +65,19 @@ class Learner:
         window = 1 + self._plan.recipe.average * step
         get_ema_multi_avg_fn(1 - 1 / window)(*self._averaged, None)
         return values
+
+    def _backward(self, batch: Batch) -> dict[str, Tensor]:
+        images, targets = torch.from_numpy(batch.images), Targets.of(batch.objects)
+        self._detector.zero_grad()
+        try:
+            with torch.autocast("cpu", torch.bfloat16, enabled=self._bf16):
+                losses = self._detector.loss(images, targets)
+            torch.stack(list(losses.values())).sum().backward()
+        except RuntimeError as error:
+            if "can't allocate memory" in str(error):  # torch has no class for it on a processor
+                raise TrainingError("out of memory; try a smaller --batch-size or --img") from error
+            raise
+        return losses
 
     def is_sound(self) -> bool:
         return all(tensor.isfinite().all() for side in self._averaged for tensor in side)
@@ -93,10 +101,3 @@ class Learner:
                 # A fused optimiser reads its state in the order of the weight's own memory.
                 like = torch.empty_like(weight if weight.shape == tensor.shape else tensor)
                 self._optimiser.state[weight][slot] = like.copy_(tensor)
-
-
-def _keep_freed_memory() -> None:
-    """glibc hands large blocks back to the system, and each step would fault them all in again."""
-    if platform.libc_ver()[0] == "glibc":
-        for setting in _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD:
-            ctypes.CDLL(None).mallopt(setting, 2**30)

@@ -1,6 +1,5 @@
 """The optimiser, and which parameters it treats in which way."""
 
-import math
 from collections import defaultdict
 
 from torch.optim import AdamW
@@ -8,17 +7,14 @@ from torch.optim import AdamW
 from boxsight.detectors.base import Trainable
 from boxsight.training.recipe import Recipe
 
-_USUAL_BATCH = 8
 
-
-def make_optimiser(detector: Trainable, recipe: Recipe, batch_size: int) -> AdamW:
+def make_optimiser(detector: Trainable, recipe: Recipe, rate: float) -> AdamW:
     """Each group's `peak` is its highest learning rate. Biases and norms do not decay."""
     pretrained = {weight for layer in detector.trunk() for weight in layer.parameters()}
     kinds = defaultdict(list)
     for weight in detector.parameters():
         if weight.requires_grad:
             kinds[weight in pretrained, weight.ndim > 1].append(weight)
-    rate = recipe.lr0 * math.sqrt(batch_size / _USUAL_BATCH)
     groups = [
         {
             "params": weights,

@@ -10,6 +10,7 @@ from boxsight.hub.catalog import DEFAULT_BLUEPRINT
 from boxsight.inference.compiler import Precision, check_device, check_precision
 from boxsight.inference.options import MAX_INPUT_SIDE
 from boxsight.settings import check_range, setting
+from boxsight.training.recipe import read_hyp
 
 Location = str | os.PathLike[str]
 
@@ -66,6 +67,11 @@ class Options:
         check_range("seed", self.seed, 0, 2**32)
         check_precision(self.precision)
 
+    def recipe_values(self) -> tuple[dict[str, float], list[str]]:
+        """What these options set of the recipe, and notes on what in `hyp` does not apply."""
+        values, notes = read_hyp(self.hyp)
+        return values | ({} if self.dropout is None else {"dropout": self.dropout}), notes
+
 
 @dataclass(frozen=True)
 class Resources:
@@ -79,7 +85,7 @@ class Resources:
         None, "Threads that prepare batches ahead. By default, one for every four cores."
     )
     device: str = setting("cpu", "Only cpu for now.")
-    quiet: bool = setting(False, "Show no progress.")
+    quiet: bool = setting(False, "Show only warnings and the result.")
 
     def __post_init__(self) -> None:
         cache: Any = self.cache

@@ -17,6 +17,7 @@ from boxsight.inference.compiler import Precision
 from boxsight.training.recipe import Recipe
 
 _SMALLEST_SIDE = 12  # in pixels: what nine objects in ten should measure in the input
+_USUAL_BATCH = 8
 _FREEZE_BELOW = 5000  # training images
 
 
@@ -39,6 +40,14 @@ class Plan:
     precision: Precision
     recipe: Recipe
 
+    @property
+    def peak_rate(self) -> float:
+        """A larger batch has a surer gradient, and can take a longer step."""
+        return self.recipe.lr0 * math.sqrt(self.batch_size / _USUAL_BATCH)
+
+    def steps(self, per_epoch: int) -> int | None:
+        return None if self.epochs is None else self.epochs * per_epoch
+
 
 def default_imgsz(split: Split) -> int:
     """Time grows with its square, so as small as leaves the small objects visible."""
@@ -57,8 +66,8 @@ def default_epochs(images: int) -> int:
 
 def default_batch_size(images: int) -> int:
     """Small batches learn most for the time, and many cores need larger ones to keep busy."""
-    wanted = 8 * math.ceil(cv2.getNumberOfCPUs() / 8)
-    return min(wanted, 32, max(8, images // 32), max(images, 2))
+    wanted = _USUAL_BATCH * math.ceil(cv2.getNumberOfCPUs() / 8)
+    return min(wanted, 32, max(_USUAL_BATCH, images // 32), max(images, 2))
 
 
 def frozen_layers(

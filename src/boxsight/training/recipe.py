@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,6 @@ from boxsight.data.augmentation import Augmentation
 from boxsight.data.text import number
 from boxsight.errors import SettingsError, reason
 from boxsight.settings import bounded, from_keywords
-from boxsight.wording import some_of
 
 _MAX_FILE_BYTES = 100_000
 # YOLOv5's files give these for SGD, whose rate would wreck a network under another optimiser.
@@ -31,9 +30,9 @@ class Recipe(Augmentation):
     lr0: float = bounded(0.001, 0, 1e9)  # the highest rate, for batches of 8
     lrf: float = bounded(0.02, 0, 1)  # the last rate, as a share of that
     trunk_lr: float = bounded(1.0, 0, 10)  # times the rate, for the layers that came pretrained
-    weight_decay: float = bounded(0.05, 0, 10)
+    weight_decay: float = bounded(0.1, 0, 10)
     warmup: float = bounded(0.04, 0, 0.5)  # the share over which the rate rises
-    ease: float = bounded(0.15, 0, 1)  # the last share, which has no mosaics
+    ease: float = bounded(0.1, 0, 1)  # the last share, which has no mosaics
     average: float = bounded(0.08, 0, 1)  # about the share of the steps so far that is averaged
     dropout: float = bounded(0.0, 0, 0.9)
 
@@ -45,19 +44,17 @@ def read_hyp(
     hyp: str | os.PathLike[str] | Mapping[str, Any] | None,
 ) -> tuple[dict[str, float], list[str]]:
     """The values that a YAML file or a mapping sets, and notes on any that do not apply."""
-    source = "hyp" if hyp is None or isinstance(hyp, Mapping) else os.fspath(hyp)
+    source = os.fspath(hyp) if isinstance(hyp, str | os.PathLike) else "hyp"
     try:
-        content = hyp or {} if hyp is None or isinstance(hyp, Mapping) else _read_yaml(source)
-        values = {str(key).lower(): number(value, str(key)) for key, value in content.items()}
-        foreign = [key for key in values if key in _YOLOV5_KEYS]
-        if "momentum" in values:
-            foreign = [key for key in _SGD_KEYS if key in values] + foreign
-        unused = [key for key in foreign if values.pop(key)]
+        content = _read_yaml(source) if isinstance(hyp, str | os.PathLike) else hyp or {}
+        given = {str(key).lower(): number(value, str(key)) for key, value in content.items()}
+        foreign = _YOLOV5_KEYS + (_SGD_KEYS if "momentum" in given else ())
+        values = {key: value for key, value in given.items() if key not in foreign}
         from_keywords(Recipe, values)
     except (OSError, ValueError, RecursionError, yaml.YAMLError) as error:
         raise SettingsError(f"{source}: {reason(error)}") from error
-    used = len(values.keys() & {item.name for item in fields(Recipe)})
-    note = f"{source}: {used} values are used, but not YOLOv5's own {some_of(unused, 30)}"
+    unused = ", ".join(key for key, value in given.items() if key in foreign and value)
+    note = f"warning: {source}: these are for YOLOv5's own trainer, and are not used: {unused}"
     return values, [note] if unused else []
 
 

@@ -3,7 +3,6 @@
 import csv
 import io
 import os
-from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -13,28 +12,12 @@ from boxsight.data.batches import Batch
 from boxsight.data.writers.coco import encode_coco
 from boxsight.files import remove_partial_files, write_whole
 from boxsight.media.images import encode_image
+from boxsight.training.folders import WeightFiles
 from boxsight.training.history import Epoch, History
 from boxsight.training.job import Job
 from boxsight.training.pictures import batch_sheet, curves
 
 _OF_A_FINISHED_RUN = ("curves.png", "metrics.json", "report.html", "held_out.json")
-
-
-@dataclass(frozen=True)
-class WeightFiles:
-    folder: Path
-
-    @property
-    def best(self) -> Path:
-        return self.folder / "weights" / "best.safetensors"
-
-    @property
-    def onnx(self) -> Path:
-        return self.best.with_suffix(".onnx")
-
-    @property
-    def last(self) -> Path:
-        return self.best.with_stem("last")
 
 
 class Records:

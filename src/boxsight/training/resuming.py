@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -52,6 +52,7 @@ class Stopped(NamedTuple):
                 " to go on from its weights:"
                 f" boxsight train {quoted(dataset.path)} --weights {quoted(self.path)}"
             )
+        plan = replace(plan, data=str(dataset.path.absolute()))  # it may have moved
         return Job(plan, dataset, splits, self.detector, self.card)
 
 

@@ -35,8 +35,8 @@ class Schedule:
         """Take note of the time, so that what is left of the schedule fits what is left of that."""
         if self.seconds is not None:
             passed, left = now - self.last_tick, self.seconds - self.reserve - now
-            share = passed / (passed + left) if left > 0 else 1.0
-            self.time_share += (1 - self.time_share) * share if share < 1 else 1.0
+            undone = (1 - self.time_share) * left / (passed + left) if left > 0 else 0.0
+            self.time_share = 1 - undone
         self.last_tick = now
 
     def progress(self, step: int) -> float:

@@ -42,19 +42,18 @@ def choose_splits(dataset: Dataset, single_cls: bool) -> Splits:
     if held_out := val is None:
         train, val = _hold_out(train, dataset)
         notes.append(
-            f"No validation split, so {len(val):,} of the {len(train) + len(val):,} training images"
-            " are held out for it"
+            f"warning: there is no validation split, so {len(val):,} of the"
+            f" {len(train) + len(val):,} training images are held out for it"
         )
     assert val is not None
     if shared := len(set(train.paths) & set(val.paths)):
         images = plural(shared, "validation image")
         notes.append(f"warning: {images} are also in training, so the score will be too high")
     if dataset.keypoints:
-        notes.append("The dataset has keypoints, and this model learns its boxes alone")
+        notes.append("warning: the dataset has keypoints, and this model learns its boxes alone")
         train = replace(train, table=replace(train.table, keypoints=None))
     if single_cls:
         train, val = train.as_one_class(), val.as_one_class()
-    _require_objects(train, dataset)
     _require_objects(val, dataset)
     return Splits(train, val, held_out, notes)
 
@@ -62,11 +61,14 @@ def choose_splits(dataset: Dataset, single_cls: bool) -> Splits:
 def _hold_out(pool: Split, dataset: Dataset) -> tuple[Split, Split]:
     """The same whatever the run's seed, so that runs can be compared."""
     share = min(_HELD_OUT_SHARE, _MOST_HELD_OUT / len(pool))
+    too_few = DatasetError(f"{dataset.path} has too few labelled images to hold any out")
     try:
         alone = replace(dataset, splits={"train": pool}, findings=Findings())
         dealt = split_dataset(alone, (1 - share, share))
     except SettingsError as error:
-        raise DatasetError(f"{dataset.path} has too few images to hold any out") from error
+        raise too_few from error
+    if any(split.table.ignored.all() for split in dealt.splits.values()):
+        raise too_few
     return dealt["train"], dealt["val"]
 
 

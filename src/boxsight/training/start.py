@@ -39,9 +39,10 @@ def starting_model(options: Options) -> tuple[Trainable, Card]:
 def _build(blueprint: Blueprint, options: Options) -> tuple[Trainable, Card]:
     arguments = blueprint.arguments | ({"backbone": options.backbone} if options.backbone else {})
     detector = FAMILIES[blueprint.family](**arguments, pretrained=not options.scratch)
-    backbones = (
-        [] if options.scratch else [m for m in detector.modules() if isinstance(m, Backbone)]
-    )
+    backbones = [module for module in detector.modules() if isinstance(module, Backbone)]
+    for backbone in backbones:
+        backbone.check()
+    borrowed = "".join(f"; its backbone's is {one.licence}" for one in backbones)
     card = Card(
         family=blueprint.family,
         arguments=detector.arguments,
@@ -49,6 +50,6 @@ def _build(blueprint: Blueprint, options: Options) -> tuple[Trainable, Card]:
         resize=blueprint.resize,
         nms=blueprint.nms,
         conf=blueprint.conf,
-        licence=f"your own; its backbone's is {backbones[0].licence}" if backbones else "your own",
+        licence="your own" + ("" if options.scratch else borrowed),
     )
     return detector, card

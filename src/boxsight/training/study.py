@@ -16,9 +16,8 @@ from boxsight.data.discovery import Format
 from boxsight.errors import TrainingError, reason
 from boxsight.files import write_whole
 from boxsight.training.options import Options
-from boxsight.training.recipe import read_hyp
 
-STUDY_FILE = "study.json"
+STUDY_FILE = Path("study.json")
 STUDY_VERSION = 1
 
 _USUAL_MINUTES, _USUAL_TRIALS = 60.0, 12
@@ -52,10 +51,9 @@ class Study:
         trials: int | None,
         tell: Callable[[str], object],
     ) -> "Study":
-        fixed, notes = read_hyp(options.hyp)
+        fixed, notes = options.recipe_values()
         for line in notes:
             tell(line)
-        fixed |= {} if options.dropout is None else {"dropout": options.dropout}
         model = os.fspath(options.model)
         model = os.path.abspath(model) if Path(model).is_file() else model  # noqa: PTH100
         minutes = options.minutes or _USUAL_MINUTES
@@ -78,7 +76,7 @@ class Study:
         return Options(**self.settings)
 
     def extend(self, minutes: float) -> None:
-        self.budget, self.wanted = self.spent + 60 * minutes, None
+        self.budget, self.wanted = max(self.budget, self.spent) + 60 * minutes, None
 
     def check_labels(self, fingerprint: str) -> None:
         if self.fingerprint not in (None, fingerprint):

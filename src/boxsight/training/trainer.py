@@ -2,6 +2,7 @@
 
 import math
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from boxsight.errors import TrainingError
@@ -9,11 +10,12 @@ from boxsight.evaluation.result import Evaluation
 from boxsight.interrupts import uninterrupted
 from boxsight.runs.val import save_evaluation
 from boxsight.training.display import Display
+from boxsight.training.folders import WeightFiles
 from boxsight.training.history import Epoch, History
 from boxsight.training.job import Job
 from boxsight.training.learner import Diverged, Learner
 from boxsight.training.loader import Loader
-from boxsight.training.records import Records, WeightFiles
+from boxsight.training.records import Records
 from boxsight.training.resuming import State, Stopped, save_last
 from boxsight.training.schedule import Clock, Schedule
 from boxsight.training.validator import Validator
@@ -41,11 +43,11 @@ class Trainer:
         self._validator = Validator(job, name=str(self._files.onnx))
         self._learner = Learner(job.detector, plan)
         if stopped:
-            self._state = stopped.state
+            self._state = replace(stopped.state, plan=plan)
             self._learner.restore(stopped.tensors)
             clock.add(stopped.state.schedule.last_tick)
         else:
-            steps = plan.epochs and plan.epochs * loader.batches.per_epoch
+            steps = plan.steps(loader.batches.per_epoch)
             schedule = Schedule(steps, plan.minutes and 60 * plan.minutes)
             self._state = State(plan, job.splits.fingerprint(), schedule, History())
         self._schedule, self._history = self._state.schedule, self._state.history
@@ -57,6 +59,7 @@ class Trainer:
         """Train to the end, and give the best weights' evaluation."""
         with closing(self._records), closing(self._display):
             try:
+                self._begin()
                 self._learn()
             except KeyboardInterrupt:
                 self._save()
@@ -67,25 +70,44 @@ class Trainer:
             except Diverged as error:
                 raise TrainingError(self._explain(error)) from error
             self._records.draw_curves()
-        best = self._best or self._validator.score(load_model(self._files.best)[0].state_dict())
-        save_evaluation(best, self._files.folder)
-        return best
+        if self._best is None:  # they are from before it was resumed
+            weights = load_model(self._files.best)[0].state_dict()
+            self._validator.export(weights, self._files.onnx)
+            self._best = self._validator.score(weights)
+        save_evaluation(self._best, self._files.folder)
+        return self._best
+
+    def _begin(self) -> None:
+        schedule, history, files = self._schedule, self._history, self._files
+        if self._finished() and not history.open_steps:
+            self._display.tell("This run had already finished")
+        elif schedule.seconds:
+            self._validator.rehearse(self._learner.average)
+            self._leave_time_to_finish()
+            overhead = self._clock() + schedule.reserve
+            if not schedule.step and overhead > 0.75 * schedule.seconds:
+                self._display.tell(
+                    f"warning: setting up and scoring take {overhead:.0f} s,"
+                    " which leaves little or no time to train; give more --minutes"
+                )
+        if (best := history.best) and best.step < schedule.step and not files.best.exists():
+            self._display.tell(f"warning: the weights of epoch {best.number}, the best, are gone")
+            history.kept_from = schedule.step
+        schedule.last_tick = self._scored_at = self._clock()
+        self._save()
+        if not history.best:  # any that are here are another run's
+            files.best.unlink(missing_ok=True)
+            files.onnx.unlink(missing_ok=True)
+        self._close_epoch_if_over()  # it may have been stopped in the middle of that
 
     def _learn(self) -> None:
         schedule, recipe = self._schedule, self._job.plan.recipe
-        if schedule.seconds and not self._finished():
-            self._validator.rehearse(self._learner.average)
-            self._leave_time_to_finish()
-        schedule.last_tick = self._scored_at = self._clock()
-        self._save()
-        self._close_epoch_if_over()  # it may have been stopped in the middle of that
         with closing(self._loader.feed(schedule, recipe)) as batches:
             while not self._finished():
                 batch = next(batches)
                 with uninterrupted():
-                    self._history.add(
-                        self._learner.step(batch, schedule.step, schedule.rate(recipe))
-                    )
+                    losses = self._learner.step(batch, schedule.step, schedule.rate(recipe))
+                    self._history.add(losses)
                     schedule.step += 1
                     schedule.tick(self._clock())
                 title, losses = f"Epoch {len(self._history.epochs) + 1}", self._history.open_losses
@@ -102,11 +124,11 @@ class Trainer:
         return self._schedule.done or 0 < patience <= self._history.stalled_for
 
     def _close_epoch_if_over(self) -> None:
-        schedule, history, recipe = self._schedule, self._history, self._job.plan.recipe
+        schedule, history, plan = self._schedule, self._history, self._job.plan
         over = schedule.done or schedule.step % self._loader.batches.per_epoch == 0
         if not (over and history.open_steps):
             return
-        number, rate = len(history.epochs) + 1, recipe.lr0 * schedule.rate(recipe)
+        number, rate = len(history.epochs) + 1, plan.peak_rate * schedule.rate(plan.recipe)
         epoch = Epoch(number, schedule.step, round(self._clock(), 1), rate, history.open_losses)
         evaluation = self._score() if schedule.done or self._score_is_due(number) else None
         with uninterrupted():
@@ -123,13 +145,14 @@ class Trainer:
         since = epoch - (scored[-1].number if (scored := self._history.scored) else 0)
         if 0 < plan.patience <= since:
             return True
-        if self._schedule.seconds:
+        if plan.epochs is None:
+            assert self._schedule.seconds
             cost, now = self._validator.seconds, self._clock()
             worth_it = (now - self._scored_at) * _SCORING_SHARE > cost or epoch == 1
             return worth_it and self._schedule.seconds - now > 10 * cost
         # By counts alone, so that a slow machine keeps the same weights as a fast one.
         images = max(_IMAGES_BETWEEN_SCORES, 8 * len(splits.val))
-        every = min(math.ceil(images / len(splits.train)), max((plan.epochs or 0) // 10, 1))
+        every = min(math.ceil(images / len(splits.train)), max(plan.epochs // 10, 1))
         return epoch == 1 or epoch % every == 0
 
     def _score(self) -> Evaluation:

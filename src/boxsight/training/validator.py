@@ -7,8 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from torch import Tensor
+from torch.onnx import OnnxExporterError
 
 from boxsight.data.findings import Findings
+from boxsight.errors import ModelError, reason
 from boxsight.evaluation.predict import Scoring, predict
 from boxsight.evaluation.result import Evaluation
 from boxsight.export.onnx import Template
@@ -27,7 +29,11 @@ class Validator:
 
     def __init__(self, job: Job, name: str) -> None:
         self._job, self._name = job, name
-        self._template = Template(job.detector)
+        try:
+            self._template = Template(job.detector)
+        except OnnxExporterError as error:
+            cause = reason(error.__cause__ or error)
+            raise ModelError(f"{job.plan.model} cannot be exported to ONNX: {cause}") from error
         self.seconds = 0.0
 
     def export(self, weights: Weights, path: Path) -> None:
