@@ -9,9 +9,10 @@ import os
 import shutil
 import statistics
 from dataclasses import asdict
+from itertools import product
 from pathlib import Path
 
-from measure import BOXSIGHT, PEER_ENVIRONMENT, print_machine, run
+from measure import BOXSIGHT, PEER_ENVIRONMENT, compare, print_machine, run
 
 PEER_EPOCHS = 50
 MARGIN = 0.98  # of the time allowed, since a budget is met only to within a second or two
@@ -66,6 +67,26 @@ class Contest:
         self.once(f"{name}-val", [*BOXSIGHT, "val", data, "--model", exported])
         return cost | {"ap": self.ap(name), "val": self.ap(f"{name}-val"), "asked": 60 * minutes}
 
+    def detection(self, name: str) -> None:
+        """A trained model's speed beside the starting checkpoint's, on the training images."""
+        images, trained = self.settings.parent / "images", self.work / name / "weights/best.onnx"
+        line = [*BOXSIGHT, "detect", images, "--img", 640, "--nosave", "--project", self.work]
+        models = {self.weights.name: self.weights, name: trained}
+        compare("Detection", {key: [*line, "--model", path] for key, path in models.items()}, 3)
+
+    def memory(self) -> None:
+        """Peak memory when the training split is ten times as large."""
+        small, large = self.settings.parent, self.work / "tenfold"
+        if not large.exists():
+            shutil.copytree(small, large, copy_function=os.link, ignore=lambda *_: ["data.yaml"])
+            (large / "data.yaml").write_text(self.settings.read_text().replace(str(small), "."))
+            for path, copy in product(list(large.glob("*/train/*")), range(9)):
+                os.link(path, path.with_name(f"{copy}-{path.name}"))
+        for data, gigabytes in (small, 0), (large, 0.5), (large, 2):
+            flags = ["--img", self.arguments.img, "--minutes", 1, "--cache-gb", gigabytes]
+            cost = self.once(f"{data.name}-{gigabytes}", [*BOXSIGHT, "train", data, *flags])
+            print(f"{data.name}, --cache-gb {gigabytes}: {cost['megabytes']:.0f} MB", flush=True)
+
 
 def report(title: str, runs: list[dict]) -> dict:
     middle = {key: statistics.median(one[key] for one in runs) for key in runs[0]}
@@ -95,6 +116,8 @@ def main() -> None:
         default=["yolov5/3", "sight-n/3"],
         help="each is a model (yolov5 for --weights), and what to divide YOLOv5's time by",
     )
+    parser.add_argument("--detect", help="a finished run to time, such as sight-n-0.33-0")
+    parser.add_argument("--memory", action="store_true", help="train on ten times the images")
     arguments = parser.parse_args()
     os.environ.update(PEER_ENVIRONMENT)
     print_machine()
@@ -104,6 +127,10 @@ def main() -> None:
         model, _, divisor = entry.partition("/")
         share = 1 / float(divisor or 1)
         report(entry, [contest.ours(model, share, share * peer["seconds"], n) for n in seeds])
+    if arguments.detect:
+        contest.detection(arguments.detect)
+    if arguments.memory:
+        contest.memory()
 
 
 if __name__ == "__main__":

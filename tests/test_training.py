@@ -368,6 +368,12 @@ def test_a_bad_flag_gets_one_line_and_no_folder(demo, cli, flags, complaint):
     assert not Path("runs").exists()
 
 
+def test_without_the_torch_extra_the_error_says_what_to_install(demo, monkeypatch):
+    monkeypatch.setattr("boxsight.training.calls.find_spec", lambda name: name != "timm")
+    with pytest.raises(TrainingError, match="torch extra; timm is not installed"):
+        boxsight.train(demo, quiet=True)
+
+
 def test_an_untrained_model_cannot_detect():
     with pytest.raises(ModelError, match="trained first"):
         boxsight.load("sight-n")

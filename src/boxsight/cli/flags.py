@@ -1,7 +1,7 @@
 """Turns a dataclass of settings into flags."""
 
 from dataclasses import field, fields, make_dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args, get_origin
 
 from cyclopts import Group, Parameter
 
@@ -18,7 +18,7 @@ def as_flags(settings: Any, title: str, order: int) -> Any:
             alias=item.metadata["aliases"],
             help=item.metadata["help"],
             group=group,
-            consume_multiple=True if "list" in str(given) else None,
+            consume_multiple=list in map(get_origin, get_args(given)) or None,
         )
         kind: Any = Annotated[given or item.type, flag]
         declared.append((item.name, kind, field(default=item.default)))

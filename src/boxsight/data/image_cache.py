@@ -16,6 +16,8 @@ from boxsight.geometry.placement import Placement, place
 from boxsight.media.images import Pixels, read_image
 from boxsight.media.resize import to_canvas
 
+_FOR_PIXELS = 0.85  # of the budget: the allocator leaves gaps between the images
+
 
 class ImageCache:
     """Each image is read when it is first asked for, and is the same from wherever it comes.
@@ -27,7 +29,7 @@ class ImageCache:
         self, split: Split, rule: ResizeRule, budget: int, spill: bool, findings: Findings
     ) -> None:
         self._paths, self._rule, self._findings = split.paths, rule, findings
-        self._room = budget
+        self._room = _FOR_PIXELS * budget
         self._kept: dict[int, Pixels | None] = {}
         self._spilt: dict[int, tuple[int, tuple[int, ...]]] = {}  # where in the file, and the shape
         self._file: IO[bytes] | None = None

@@ -39,5 +39,7 @@ class Targets(NamedTuple):
         x, y = ((torch.arange(n, device=left.device) + 0.5) * stride for n in (width, height))
         columns = (left <= x) & (x <= right) & self.ignored[..., None]
         rows = (top <= y) & (y <= bottom)
-        # A product sums over the regions, without a mask of the whole map for each.
-        return (rows.float().mT @ columns.float()).flatten(1) > 0
+        # A product sums over the regions, without a mask of the whole map for each. Not in bf16:
+        # oneDNN would build and keep a kernel for every number of objects, 300 MB in all.
+        with torch.autocast(left.device.type, enabled=False):
+            return (rows.float().mT @ columns.float()).flatten(1) > 0

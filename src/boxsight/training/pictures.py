@@ -48,5 +48,7 @@ def curves(history: History) -> "Figure":
         scores.plot([e.number for e in scored], values, color=colour, marker=".", label=label)
     verdict = f": best AP {best.ap:.3f}, epoch {best.number}" if best else ""
     scores.set(title=f"Validation{verdict}", xlabel="epoch", ylim=(0, 1.02))
+    for panel in *panels, scores:
+        panel.locator_params("x", integer=True)
     scores.legend(frameon=False, loc="lower right")
     return figure
