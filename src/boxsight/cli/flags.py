@@ -18,7 +18,7 @@ def as_flags(settings: Any, title: str, order: int) -> Any:
             alias=item.metadata["aliases"],
             help=item.metadata["help"],
             group=group,
-            consume_multiple=list in map(get_origin, get_args(given)) or None,
+            consume_multiple=any(get_origin(one) is list for one in get_args(given)) or None,
         )
         kind: Any = Annotated[given or item.type, flag]
         declared.append((item.name, kind, field(default=item.default)))
