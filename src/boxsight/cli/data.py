@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 from cyclopts import App, Parameter
 
-from boxsight.cli.datasets import open_dataset, report_findings
+from boxsight.cli.datasets import Chosen, Given, GivenAsFlag, open_dataset, report_findings
 from boxsight.cli.flags import as_flags
 from boxsight.cli.tables import print_table
 from boxsight.data.dataset import Dataset
 from boxsight.data.demo import write_demo
-from boxsight.data.discovery import Format
 from boxsight.data.findings import Kind
 from boxsight.data.inspection import inspect_images
 from boxsight.data.pictures import anchor_chart, box_shapes, contact_sheet, overview_chart
@@ -32,11 +31,6 @@ if TYPE_CHECKING:
 
 app = App(name="data", help="Check, convert and split datasets, and fit anchors to them.")
 
-Given = Annotated[str | None, Parameter(help="A dataset's folder or its main file.")]
-GivenAsFlag = Annotated[str | None, Parameter(help="The same, as a flag.")]
-Chosen = Annotated[
-    Format | None, Parameter(help="Which labels to read, where a folder has several sets.")
-]
 Output = Annotated[str, Parameter(help="A new or empty folder.")]
 DestinationFlags: Any = as_flags(Destination, "Results", 1)
 

@@ -1,11 +1,23 @@
-"""Opening a dataset for a command, and saying what was found."""
+"""A command's dataset: its flags, opening it, and saying what was found."""
 
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from boxsight.cli.flags import INPUT
 from boxsight.data.dataset import Dataset
 from boxsight.data.discovery import Format
 from boxsight.data.findings import Findings
 from boxsight.data.reader import read_dataset
 from boxsight.errors import SettingsError
 from boxsight.terminal import note, say
+
+Given = Annotated[str | None, Parameter(help="A dataset's folder or its main file.", group=INPUT)]
+GivenAsFlag = Annotated[str | None, Parameter(help="The same, as a flag.", group=INPUT)]
+Chosen = Annotated[
+    Format | None,
+    Parameter(help="Which labels to read, where a folder has several sets.", group=INPUT),
+]
 
 
 def one_dataset(positional: str | None, flag: str | None) -> str | None:

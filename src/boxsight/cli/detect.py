@@ -6,9 +6,9 @@ from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from typing import Annotated, Any
 
-from cyclopts import Group, Parameter
+from cyclopts import Parameter
 
-from boxsight.cli.flags import as_flags
+from boxsight.cli.flags import INPUT, as_flags
 from boxsight.cli.model_flags import ModelChoice, ModelFlags
 from boxsight.errors import BoxsightError, SettingsError
 from boxsight.inference.detections import Detections
@@ -20,7 +20,6 @@ from boxsight.runs.detect import DetectRun, Saving
 from boxsight.terminal import note, progress, say
 from boxsight.wording import plural
 
-_INPUT = Group("Input", sort_key=0)
 OptionFlags: Any = as_flags(Options, "Detection", 2)
 SavingFlags: Any = as_flags(Saving, "Results", 3)
 StyleFlags: Any = as_flags(Style, "Drawing", 4)
@@ -45,8 +44,8 @@ class _Tally:
 
 
 def detect(
-    *sources: Annotated[str, Parameter(group=_INPUT)],
-    source: Annotated[list[str] | None, Parameter(group=_INPUT, consume_multiple=True)] = None,
+    *sources: Annotated[str, Parameter(group=INPUT)],
+    source: Annotated[list[str] | None, Parameter(group=INPUT, consume_multiple=True)] = None,
     vid_stride: Annotated[int, Parameter(show=False)] = 1,
     choice: ModelFlags = None,
     options: OptionFlags = None,

@@ -5,6 +5,7 @@ from typing import Annotated, Any, get_args, get_origin
 
 from cyclopts import Group, Parameter
 
+INPUT = Group("Input", sort_key=0)
 LATEST = ":latest"  # the value of a `--resume` that was given none
 
 

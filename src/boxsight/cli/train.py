@@ -3,10 +3,10 @@
 from dataclasses import asdict, fields
 from typing import Annotated, Any
 
-from cyclopts import Group, Parameter
+from cyclopts import Parameter
 
-from boxsight.cli.datasets import one_dataset, report_findings
-from boxsight.cli.flags import LATEST, as_flags
+from boxsight.cli.datasets import Chosen, Given, GivenAsFlag, one_dataset, report_findings
+from boxsight.cli.flags import INPUT, LATEST, as_flags
 from boxsight.cli.tables import print_classes
 from boxsight.data.discovery import Format
 from boxsight.runs.folder import Destination
@@ -15,21 +15,18 @@ from boxsight.training import calls
 from boxsight.training.options import Options, Resources
 from boxsight.wording import plural, quoted
 
-_INPUT = Group("Input", sort_key=0)
-Text = Annotated[str | None, Parameter(group=_INPUT)]
-Chosen = Annotated[Format | None, Parameter(group=_INPUT)]
 OptionFlags: Any = as_flags(Options, "Training", 1)
 ResourceFlags: Any = as_flags(Resources, "Machine", 2)
 DestinationFlags: Any = as_flags(Destination, "Results", 3)
 
 
 def train(
-    dataset: Text = None,
+    dataset: Given = None,
     /,
     *,
-    data: Text = None,
+    data: GivenAsFlag = None,
     format: Chosen = None,
-    resume: Text = None,
+    resume: Annotated[str | None, Parameter(group=INPUT)] = None,
     options: OptionFlags = None,
     resources: ResourceFlags = None,
     destination: DestinationFlags = None,
@@ -37,9 +34,6 @@ def train(
     """Train a detector on your own images.
 
     Args:
-        dataset: A dataset's folder or its main file.
-        data: The same, as a flag.
-        format: Which labels to read, where a folder has several sets.
         resume: Carry on a stopped run: the one named, or else the latest.
     """
     keywords = _keywords(format, resume, options, resources, destination)
@@ -56,13 +50,13 @@ def train(
 
 
 def tune(
-    dataset: Text = None,
+    dataset: Given = None,
     /,
     *,
-    data: Text = None,
+    data: GivenAsFlag = None,
     format: Chosen = None,
-    trials: Annotated[int | None, Parameter(group=_INPUT)] = None,
-    resume: Text = None,
+    trials: Annotated[int | None, Parameter(group=INPUT)] = None,
+    resume: Annotated[str | None, Parameter(group=INPUT)] = None,
     options: OptionFlags = None,
     resources: ResourceFlags = None,
     destination: DestinationFlags = None,
@@ -72,9 +66,6 @@ def tune(
     --minutes is for the whole search, by default 60. What --hyp sets is not searched.
 
     Args:
-        dataset: A dataset's folder or its main file.
-        data: The same, as a flag.
-        format: Which labels to read, where a folder has several sets.
         trials: How many runs share the time. By default 12 or, with --epochs, all that fit.
         resume: Carry on a search: the one named, or else the latest. --minutes are then added.
     """

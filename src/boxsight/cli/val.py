@@ -2,13 +2,12 @@
 
 from typing import Annotated, Any, Literal
 
-from cyclopts import Group, Parameter
+from cyclopts import Parameter
 
-from boxsight.cli.datasets import open_dataset, report_findings
-from boxsight.cli.flags import as_flags
+from boxsight.cli.datasets import Chosen, Given, GivenAsFlag, open_dataset, report_findings
+from boxsight.cli.flags import INPUT, as_flags
 from boxsight.cli.model_flags import ModelChoice, ModelFlags
 from boxsight.cli.tables import figure, print_classes, print_table
-from boxsight.data.discovery import Format
 from boxsight.errors import SettingsError
 from boxsight.evaluation.predict import Scoring
 from boxsight.evaluation.result import Evaluation
@@ -18,20 +17,19 @@ from boxsight.terminal import note, progress, say
 from boxsight.validation import score_model, score_results
 from boxsight.wording import plural
 
-_INPUT = Group("Input", sort_key=0)
 ScoringFlags: Any = as_flags(Scoring, "Scoring", 2)
 DestinationFlags: Any = as_flags(Destination, "Results", 3)
 
 
 def val(
-    dataset: Annotated[str | None, Parameter(group=_INPUT)] = None,
+    dataset: Given = None,
     /,
     *,
-    data: Annotated[str | None, Parameter(group=_INPUT)] = None,
-    task: Annotated[Literal["val", "test", "train", "all"] | None, Parameter(group=_INPUT)] = None,
-    format: Annotated[Format | None, Parameter(group=_INPUT)] = None,
-    predictions: Annotated[str | None, Parameter(group=_INPUT)] = None,
-    save_json: Annotated[bool, Parameter(group=_INPUT)] = False,
+    data: GivenAsFlag = None,
+    task: Annotated[Literal["val", "test", "train", "all"] | None, Parameter(group=INPUT)] = None,
+    format: Chosen = None,
+    predictions: Annotated[str | None, Parameter(group=INPUT)] = None,
+    save_json: Annotated[bool, Parameter(group=INPUT)] = False,
     # YOLOv5's, and without effect on its results too: a lane takes one image, and all is printed.
     batch_size: Annotated[int, Parameter(alias="--batch", show=False)] = 1,
     verbose: Annotated[bool, Parameter(show=False)] = False,
@@ -42,10 +40,7 @@ def val(
     """Score a model as COCO does, and write a report of where it fails.
 
     Args:
-        dataset: A dataset's folder or its main file.
-        data: The same, as a flag.
         task: The split to score. By default val, or the whole of an unsplit dataset.
-        format: Which labels to read, where a folder has several sets.
         predictions: A file of COCO results from any tool, to score in place of a model.
         save_json: Write predictions.json, with the dataset's own ids.
     """

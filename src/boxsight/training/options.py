@@ -27,7 +27,7 @@ class Options:
         "--weights",
         flag_type=str,
     )
-    backbone: str | None = setting(None, "Any timm model, in place of the named model's own.")
+    backbone: str | None = setting(None, "A timm network, in place of the named model's own.")
     scratch: bool = setting(False, "Start the backbone from random weights, with no download.")
     imgsz: int | None = setting(
         None, "The images' long side. By default it suits the objects' size.", "--img", "--img-size"

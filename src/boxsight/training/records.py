@@ -65,9 +65,9 @@ class Records:
         self._board.close()
 
 
-def write_settings(folder: Path, job: Job, **more: object) -> None:
+def write_settings(folder: Path, job: Job) -> None:
     """The plan, less its recipe, which `hyp.yaml` holds in the form that `--hyp` reads."""
-    settings = msgspec.to_builtins(job.plan) | more
+    settings = msgspec.to_builtins(job.plan)
     del settings["recipe"]
     text = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, default_flow_style=None)
     write_whole(folder / "settings.yaml", text)
