@@ -8,16 +8,16 @@ import pytest
 import torch
 from checkpoints import save_checkpoint, seeded_network
 
+import boxsight
 from boxsight.card import Card, NmsRule, ResizeRule
 from boxsight.detectors.base import Task
 from boxsight.detectors.families import FAMILIES
 from boxsight.export.onnx import Template
 from boxsight.geometry import iou
-from boxsight.hub.catalog import BLUEPRINTS
+from boxsight.hub.blueprints import BLUEPRINTS
 from boxsight.objects import Objects
 from boxsight.ops.targets import Targets
 from boxsight.weights.saved import load_model, save_model
-from boxsight.weights.yolov5 import import_yolov5
 
 BOXES = [[8, 16, 40, 56], [60, 10, 80, 28]]
 NOTHING = Objects([], [])
@@ -33,7 +33,7 @@ def detector(family, tmp_path):
     torch.manual_seed(0)
     small = {
         "sight": lambda: FAMILIES["sight"]("test_resnet", width=16, depth=1, classes=3),
-        "yolov5": lambda: import_yolov5(save_checkpoint(tmp_path / "a.pt", seeded_network()))[0],
+        "yolov5": lambda: boxsight.load_torch(save_checkpoint(tmp_path / "a.pt", seeded_network()))[0],
     }
     return small[family]().train()
 

@@ -26,7 +26,6 @@ from boxsight.training.options import Options
 from boxsight.training.recipe import Recipe, read_hyp
 from boxsight.training.schedule import Clock, Schedule
 from boxsight.training.splits import choose_splits
-from boxsight.weights.yolov5 import import_yolov5
 
 pytestmark = pytest.mark.usefixtures("shared_templates")
 
@@ -88,7 +87,7 @@ def test_yolov5n_is_tuned_to_a_real_score(real_data, train):
 def test_a_yolov5_model_keeps_all_that_it_can(demo, tmp_path):
     network = seeded_network(names=("dog", "Triangle", "circle"))
     path = save_checkpoint(tmp_path / "a.pt", network)
-    old = import_yolov5(path)[0].state_dict()
+    old = boxsight.load_torch(path)[0].state_dict()
     job, notes = prepared(demo, model=path)
     assert notes == ["Classes that the model already knows: circle, triangle"]
     assert job.card.class_names == ("circle", "square", "triangle")
@@ -102,7 +101,7 @@ def test_a_yolov5_model_keeps_all_that_it_can(demo, tmp_path):
 
 def test_anchors_are_refitted_only_when_they_fit_badly(demo, tmp_path):
     path = save_checkpoint(tmp_path / "a.pt", seeded_network())
-    own = import_yolov5(path)[1].arguments["head"]["anchors"]
+    own = boxsight.load_torch(path)[1].arguments["head"]["anchors"]
 
     def anchors(**options):
         return prepared(demo, model=path, **options)[0].card.arguments["head"]["anchors"]

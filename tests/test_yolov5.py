@@ -11,7 +11,6 @@ from pictures import noise
 import boxsight
 from boxsight import ModelError
 from boxsight.hub.locate import locate
-from boxsight.weights.yolov5 import import_yolov5
 
 IMAGE = torch.tensor(noise(96, 160))
 VARIANTS = {
@@ -39,7 +38,7 @@ def assert_matches_reference(candidates, network, image):
 @torch.no_grad()
 def test_the_sparse_head_equals_the_dense_one(tmp_path, variant):
     network = VARIANTS[variant]()
-    detector, _ = import_yolov5(save_checkpoint(tmp_path / "a.pt", network))
+    detector, _ = boxsight.load_torch(save_checkpoint(tmp_path / "a.pt", network))
     for k in (1, 50, 400, 10**6):
         candidates = [field[0] for field in detector(IMAGE[None], k)]
         certain = assert_matches_reference(candidates, network, IMAGE)
@@ -80,7 +79,7 @@ def test_ema_names_and_foreign_objects(tmp_path):
     averaged = seeded_network(names={2: "c", 0: "猫", 1: 7}, seed=1)
     extras = [PureWindowsPath("C:/a"), PurePosixPath("/a"), np.float64(0.5), np.array([0.3])]
     path = save_checkpoint(tmp_path / "a.pt", seeded_network(), ema=averaged, opt=extras)
-    detector, card = import_yolov5(path)
+    detector, card = boxsight.load_torch(path)
     assert card.class_names == ("猫", "7", "c")
     assert torch.equal(detector.model[0].conv.weight, averaged.model[0].conv.weight)
 
@@ -96,10 +95,10 @@ class Call:
 def test_nothing_in_the_file_runs(tmp_path):
     marker = tmp_path / "ran"
     path = save_checkpoint(tmp_path / "a.pt", seeded_network(), x=Call(open, str(marker), "w"))
-    assert import_yolov5(path)[1].class_names == ("a", "b", "c")
+    assert boxsight.load_torch(path)[1].class_names == ("a", "b", "c")
     save_checkpoint(path, seeded_network(), x=Call(os.mkdir, str(marker)))
     with pytest.raises(ModelError, match="without running code"):
-        import_yolov5(path)
+        boxsight.load_torch(path)
     assert not marker.exists()
 
 

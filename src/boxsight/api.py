@@ -19,7 +19,7 @@ from boxsight.errors import (
 from boxsight.evaluation.result import Evaluation
 from boxsight.inference.detections import Detections
 from boxsight.inference.model import Model
-from boxsight.loading import load
+from boxsight.loading import load, load_torch
 from boxsight.media.drawing import Style, draw, plot_boxes
 from boxsight.media.images import read_image
 from boxsight.objects import Object, Objects
@@ -51,6 +51,7 @@ __all__ = [
     "evaluate",
     "geometry",
     "load",
+    "load_torch",
     "plot_boxes",
     "read_dataset",
     "read_image",

@@ -18,6 +18,7 @@ class ResizeRule:
     `pad` scales it to fit in `size` and centres it on grey, out to the next `multiple`.
     `fit` scales it to fit in `size`, with its short side at most `short_side`.
     `stretch` scales it to exactly `size`.
+    With `round_down`, `fit` rounds both sides down, as torchvision does.
     """
 
     mode: Literal["pad", "fit", "stretch"]
@@ -25,6 +26,7 @@ class ResizeRule:
     multiple: int = 1
     short_side: int | None = None
     antialias: bool = False
+    round_down: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class NmsRule:
 
     iou: float | None
     one_class_per_box: bool
+    scoring_iou: float = 0.6  # in place of `iou` when it is scored
 
 
 @dataclass(frozen=True)

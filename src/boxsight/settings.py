@@ -2,7 +2,7 @@
 
 from dataclasses import field, fields
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from boxsight.errors import SettingsError
 
@@ -58,3 +58,10 @@ def check_range(name: str, value: Any, low: float, high: float) -> None:
         raise SettingsError(
             f"{name} must be {whole}from {low:,.10g} to {high:,.10g}, not {value!r}"
         )
+
+
+def check_choice(name: str, value: Any, choices: Any) -> None:
+    """Refuse a value that is not one of the `Literal` type `choices`. None passes."""
+    if value is not None and value not in get_args(choices):
+        listed = ", ".join(map(str, get_args(choices)))
+        raise SettingsError(f"{name} must be one of {listed}, not {value!r}")

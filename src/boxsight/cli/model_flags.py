@@ -23,6 +23,7 @@ class ModelChoice:
     precision: Precision = setting(
         "auto", "The default, auto, is bf16 where the processor has it and it suits the model."
     )
+    proposals: bool = setting(False, "Give a Faster R-CNN's region proposals, and not its objects.")
     half: bool = setting(False, "The same as --precision auto.")
     device: str = setting("cpu", "Only cpu for now.")
 
@@ -32,7 +33,7 @@ class ModelChoice:
             raise SettingsError("--half and --precision fp32 contradict each other")
 
     def load(self) -> Model:
-        return load(self.model or DEFAULT_MODEL, self.precision)
+        return load(self.model or DEFAULT_MODEL, self.precision, proposals=self.proposals)
 
 
 ModelFlags: Any = as_flags(ModelChoice, "Model", 1)

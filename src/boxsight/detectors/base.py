@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from torch import Tensor, nn
 
+from boxsight.errors import ModelError
 from boxsight.ops.candidates import Candidates
 from boxsight.ops.targets import Targets
 
@@ -16,6 +17,10 @@ class Detector(nn.Module, ABC):
     @abstractmethod
     def forward(self, images: Tensor, k: int) -> Candidates:
         """The `k` best candidates of each of `images`, which are uint8 RGB of (B, H, W, 3)."""
+
+    def proposer(self) -> "Detector":
+        """A two-stage detector's first stage, which finds objects and gives them all class 0."""
+        raise ModelError("it has one stage, so it makes no proposals; faster-rcnn does")
 
 
 class Task(NamedTuple):
@@ -29,7 +34,7 @@ class Trainable(Detector):
     """A detector that can be trained, saved, and built again from its card."""
 
     arguments: dict[str, Any]  # the keywords that build it as it is now, in JSON's types
-    recipe: ClassVar[Mapping[str, float]] = {}  # where it departs from the default recipe
+    recipe: Mapping[str, float]  # where it departs from the default recipe
     frozen: ClassVar[int] = 0  # how many of its pretrained layers a small dataset leaves alone
 
     @abstractmethod
@@ -37,9 +42,9 @@ class Trainable(Detector):
         """Named, weighted scalars, whose sum is minimised. None grows with the batch's size."""
 
     @property
-    @abstractmethod
     def classes(self) -> int:
         """How many it tells apart."""
+        return self.arguments["classes"]
 
     @abstractmethod
     def trunk(self) -> list[nn.Module]:

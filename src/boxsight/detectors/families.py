@@ -3,7 +3,11 @@
 from collections.abc import Callable
 
 from boxsight.detectors.base import Trainable
+from boxsight.detectors.faster_rcnn import FasterRcnn
 from boxsight.detectors.sight import Sight
+from boxsight.detectors.sliding_window import SlidingWindow
+from boxsight.detectors.ssd import Ssd
+from boxsight.detectors.yolo_grid import YoloGrid
 from boxsight.detectors.yolov5 import YoloV5
 
-FAMILIES: dict[str, Callable[..., Trainable]] = {"sight": Sight, "yolov5": YoloV5}
+FAMILIES: dict[str, Callable[..., Trainable]] = {"sight": Sight, "yolov5": YoloV5, "sliding-window": SlidingWindow, "yolo-grid": YoloGrid, "ssd": Ssd, "faster-rcnn": FasterRcnn,}

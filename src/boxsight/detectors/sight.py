@@ -6,17 +6,15 @@ teaches every scale, and its new layers are all dense 3x3 convolutions with ReLU
 Shape letters: B images, N cells of all levels, C classes, G objects, K picks an object.
 """
 
-import math
-from typing import ClassVar, cast
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from boxsight.detectors.base import Task, Trainable
-from boxsight.geometry import center_to_corners, ciou
+from boxsight.geometry import center_to_corners
+from boxsight.losses import binary_cross_entropy, ciou_loss
 from boxsight.nn.backbone import Backbone
-from boxsight.nn.blocks import with_outputs
+from boxsight.nn.heads import RARE, by_anchor, keep_outputs, predictor
 from boxsight.nn.necks import PathAggregation
 from boxsight.ops.assignment import Level, assign_task_aligned
 from boxsight.ops.candidates import Candidates, best_candidates, gather_rows, top_k
@@ -26,14 +24,12 @@ from boxsight.settings import check_range
 _STRIDES = (8, 16, 32)
 _USUAL_SIZE = 3.0  # in cells: the box that an output of 0 gives
 _LARGEST_LOG_SIZE = 5.0
-_BACKGROUND_LOGIT = math.log(0.002)  # nearly every cell is background, so all start so
 _BOX_GAIN = 10.0
 
 
 class Sight(Trainable):
     """`width` is the channels of the neck and head, and `depth` the neck's blocks a level."""
 
-    recipe: ClassVar = {"lr0": 0.003, "trunk_lr": 0.15}
     frozen = 2
 
     def __init__(
@@ -48,10 +44,11 @@ class Sight(Trainable):
         super().__init__()
         check_range("depth", depth, 0, 64)
         self.arguments = {"backbone": backbone, "width": width, "depth": depth, "classes": classes}
+        self.recipe = {"lr0": 0.003, "trunk_lr": 0.15}
         self.backbone = Backbone(backbone, _STRIDES, pretrained)
         self.neck = PathAggregation(self.backbone.channels, width, depth)
         self.dropout = nn.Dropout2d()
-        self.class_branch = _Branch(width, classes, _BACKGROUND_LOGIT)
+        self.class_branch = _Branch(width, classes, RARE)
         self.box_branch = _Branch(width, 4, 0.0)
         self.set_dropout(dropout)
 
@@ -72,29 +69,22 @@ class Sight(Trainable):
         total = quality.sum().clamp(min=1)
 
         chosen = gather_rows(codes, cells.flatten(1)).view(*cells.shape, 4)
-        overlap = ciou(_decode(chosen, places[cells]), targets.boxes[:, :, None])
-        box = ((1 - overlap) * quality).sum() / total
+        misses = ciou_loss(_decode(chosen, places[cells]), targets.boxes[:, :, None])
+        box = (misses * quality).sum() / total
 
         pairs = (cells * logits.shape[2] + targets.labels[..., None]).flatten(1)
         wanted = torch.zeros_like(logits)
         wanted.view(len(images), -1).scatter_reduce_(1, pairs, quality.flatten(1), "amax")
         ignored = torch.cat([targets.ignored_cells(*level) for level in levels], 1)
-        counted = (~ignored | (wanted.amax(2) > 0))[..., None].float()
-        errors = functional.binary_cross_entropy_with_logits(
-            logits, wanted, counted, reduction="sum"
-        )
+        counted = (~ignored | (wanted.amax(2) > 0))[..., None]
+        errors = (binary_cross_entropy(logits, wanted) * counted).sum()
         return {"box": _BOX_GAIN * box, "class": errors / total}
-
-    @property
-    def classes(self) -> int:
-        return self.class_branch.out.out_channels
 
     def trunk(self) -> list[nn.Module]:
         return self.backbone.stages()
 
     def adapt(self, task: Task) -> list[str]:
-        branch = self.class_branch
-        branch.out = with_outputs(branch.out, task.sources, _BACKGROUND_LOGIT)
+        keep_outputs(self.class_branch.out, task.sources, RARE)
         self.arguments["classes"] = len(task.sources)
         return []
 
@@ -115,14 +105,12 @@ class _Branch(nn.Module):
         super().__init__()
         self.conv = nn.Conv2d(width, width, 3, padding=1, bias=False)
         self.norms = nn.ModuleList(nn.BatchNorm2d(width) for _ in _STRIDES)
-        self.out = nn.Conv2d(width, outputs, 1)
-        nn.init.normal_(self.out.weight, std=0.01)
-        nn.init.constant_(cast(Tensor, self.out.bias), bias)
+        self.out = predictor(nn.Conv2d(width, outputs, 1), [bias])
 
     def forward(self, maps: list[Tensor]) -> Tensor:
         pairs = zip(self.norms, maps, strict=True)
         outputs = [self.out(norm(self.conv(level)).relu_()) for norm, level in pairs]
-        return torch.cat([one.permute(0, 2, 3, 1).flatten(1, 2) for one in outputs], 1).float()
+        return torch.cat([by_anchor(one, one.shape[1]) for one in outputs], 1)
 
 
 def _places(levels: list[Level], device: torch.device) -> Tensor:

@@ -5,16 +5,18 @@ Shape letters: B images, L levels, A anchors a cell, C classes, M chosen cells, 
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from boxsight.detectors.base import Task, Trainable
-from boxsight.geometry import center_to_corners, ciou, kmeans_anchors
+from boxsight.geometry import center_to_corners, ciou
+from boxsight.losses import binary_cross_entropy
 from boxsight.nn import csp
-from boxsight.nn.blocks import with_outputs
+from boxsight.nn.heads import by_anchor, keep_outputs
+from boxsight.ops.anchors import fit_anchors
 from boxsight.ops.assignment import Level, assign_by_shape, side_ratio
 from boxsight.ops.candidates import Candidates, best_candidates, gather_rows, top_k
 from boxsight.ops.targets import Targets
@@ -55,7 +57,6 @@ class YoloV5(Trainable):
     The last entry of `sources` is for the head, which `head` holds the arguments of.
     """
 
-    recipe: ClassVar = {"lr0": 0.0008}
     frozen = 3
 
     def __init__(
@@ -67,6 +68,7 @@ class YoloV5(Trainable):
     ) -> None:
         super().__init__()
         self.arguments = {"layers": layers, "sources": sources, "head": head}
+        self.recipe = {"lr0": 0.0008}
         self.sources = sources
         self.model = nn.ModuleList([*map(_build, layers), Head(**head)])
         self.dropout = nn.Dropout2d()
@@ -171,8 +173,7 @@ class Head(nn.Module):
     def level_loss(self, number: int, features: Tensor, targets: Targets) -> dict[str, Tensor]:
         """One level's losses, before their gains."""
         level = Level(features.shape[2], features.shape[3], self.strides[number])
-        logits = self.m[number](features).permute(0, 2, 3, 1).float()
-        logits = logits.reshape(len(logits), -1, self.per_anchor)  # (B, H * W * A, 5 + C)
+        logits = by_anchor(self.m[number](features), self.per_anchor)  # (B, H * W * A, 5 + C)
         cells, used = assign_by_shape(self.anchors[number], level, targets, _ANCHOR_LIMIT)
         first_rows = (cells[..., 1:] * level.width + cells[..., :1]) * self.per_cell
         rows = (first_rows + torch.arange(self.per_cell, device=used.device)).flatten(1)
@@ -204,14 +205,9 @@ class Head(nn.Module):
     def change_classes(self, sources: Sequence[int]) -> None:
         """Keep every anchor's box and objectness, and those classes that `sources` names."""
         kept = [*range(_OBJECTNESS + 1), *(_OBJECTNESS + 1 + n if n >= 0 else -1 for n in sources)]
-        rows = [
-            anchor * self.per_anchor + row if row >= 0 else -1
-            for anchor in range(self.per_cell)
-            for row in kept
-        ]
         equally_likely = -math.log(max(len(sources) - 1, 0.1))
-        convs = [conv for conv in self.m if isinstance(conv, nn.Conv2d)]
-        self.m = nn.ModuleList(with_outputs(conv, rows, equally_likely) for conv in convs)
+        for conv in self.m:
+            keep_outputs(conv, kept, equally_likely, self.per_cell)
         self.per_anchor = len(kept)
 
     def refit_anchors(self, shapes: Tensor) -> list[str]:
@@ -223,12 +219,7 @@ class Head(nn.Module):
 
         if (before := matched(self.anchors)) >= _ENOUGH_MATCHED:
             return []
-        count = self.anchors.numel() // 2
-        sample = shapes
-        if len(shapes.unique(dim=0)) < count:  # too few shapes to make that many clusters
-            sample = shapes.unique(dim=0) * torch.linspace(0.8, 1.25, count)[:, None, None]
-        fitted = kmeans_anchors(sample.numpy(), count)
-        anchors = torch.tensor(fitted.shapes).float().view_as(self.anchors)
+        anchors = fit_anchors(shapes, self.anchors.numel() // 2).view_as(self.anchors)
         if (after := matched(anchors)) <= before:
             return [f"The anchors match only {before:.0%} of the objects, and new ones no more"]
         self.anchors = anchors
@@ -244,5 +235,4 @@ def _decode(sigma: Tensor, cell: Tensor, stride: Tensor | int, anchors: Tensor) 
 
 
 def _summed_errors(logits: Tensor, wanted: Tensor, counted: Tensor) -> Tensor:
-    weight = counted.float()
-    return functional.binary_cross_entropy_with_logits(logits, wanted, weight, reduction="sum")
+    return (binary_cross_entropy(logits, wanted) * counted).sum()

@@ -17,7 +17,6 @@ from boxsight.inference.model import Model
 from boxsight.inference.options import Options, Rules, make_rules
 from boxsight.settings import same_setting, setting
 
-_VALIDATION_IOU = 0.6
 # Below this score, candidates past the first few thousand add under 0.05 AP points, and making
 # sure of every one would run most images twice.
 _COMPLETE_ABOVE = 0.02
@@ -84,8 +83,8 @@ def _rules(model: Model, scoring: Scoring) -> Rules:
     rules = replace(make_rules(scoring.options(), model.card), complete_above=_COMPLETE_ABOVE)
     if model.card.nms.iou is None:
         return replace(rules, agnostic_nms=scoring.single_cls)
-    # As such models are published: every class of a box competes, and NMS is gentler.
-    iou = _VALIDATION_IOU if scoring.iou is None else scoring.iou
+    # As such models are published: every class of a box competes, and NMS may be gentler.
+    iou = model.card.nms.scoring_iou if scoring.iou is None else scoring.iou
     return replace(
         rules, iou=iou, one_class_per_box=scoring.single_cls, agnostic_nms=scoring.single_cls
     )

@@ -18,6 +18,7 @@ from torch.onnx import ONNXProgram
 
 from boxsight.card import METADATA_KEY, Card
 from boxsight.detectors.base import Detector
+from boxsight.export.operators import translations
 from boxsight.files import atomic_write
 from boxsight.ops.candidates import Candidates
 
@@ -69,6 +70,7 @@ def _trace(detector: Detector, optimise: bool) -> ONNXProgram:
             input_names=["images", "k"],
             output_names=Candidates._fields,
             dynamic_shapes=free,
+            custom_translation_table=translations(),
             optimize=optimise,
             verbose=False,
         )

@@ -34,6 +34,5 @@ def box_area(boxes: Array) -> Array:
 def clip_boxes(boxes: Array, width: float, height: float) -> Array:
     """Corner-form boxes, cut to lie inside an image."""
     boxes = as_floats(boxes)
-    xp = namespace(boxes)
-    limits = xp.asarray([width, height, width, height], dtype=boxes.dtype, device=boxes.device)
-    return xp.minimum(boxes.clip(0, None), limits)
+    limits = enumerate([width, height, width, height])
+    return namespace(boxes).stack([boxes[..., n].clip(0, limit) for n, limit in limits], -1)

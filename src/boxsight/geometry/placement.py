@@ -41,6 +41,9 @@ def place(height: int, width: int, rule: ResizeRule) -> Placement:
         scaled = rule.size
     elif rule.mode == "pad":
         scaled = max(round(height * scale), 1), max(round(width * scale), 1)
+    elif rule.round_down:
+        scale = min(scale, rule.short_side / min(height, width)) if rule.short_side else scale
+        scaled = max(int(height * scale), 1), max(int(width * scale), 1)
     else:
         # As DETR's own preprocessing: the short side is rounded, and the long one rounded down.
         short, long = sorted((height, width))

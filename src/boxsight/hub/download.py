@@ -8,36 +8,40 @@ from boxsight.errors import ModelError, reason
 from boxsight.files import cache_folder
 from boxsight.privacy import disable_telemetry
 
-YOLOV5_RELEASE = "https://github.com/ultralytics/yolov5/releases/download/v7.0"
+_FOLDERS = {
+    "yolov5": "https://github.com/ultralytics/yolov5/releases/download/v7.0",
+    "torchvision": "https://download.pytorch.org/models",
+}
 CONFIG_FILES = ("config.json", "preprocessor_config.json")
 # In order of preference. transformers reads the second with `weights_only`.
 WEIGHT_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
-def fetch_yolov5(name: str, sha256: str | None) -> Path:
-    """A file of YOLOv5's release, downloaded unless it is already here."""
+def fetch_file(host: str, name: str, sha256: str | None) -> Path:
+    """A published checkpoint, downloaded unless it is already here. `sha256` may be its start."""
     path = cache_folder("downloads") / name
     if path.exists():  # only a whole, checked file ever gets this name
         return path
     import pooch
 
-    url = f"{os.environ.get('BOXSIGHT_YOLOV5_MIRROR', YOLOV5_RELEASE).rstrip('/')}/{name}"
+    base = os.environ.get(f"BOXSIGHT_{host.upper()}_MIRROR", _FOLDERS[host])
+    url = f"{base.rstrip('/')}/{name}"
     download = pooch.HTTPDownloader(progressbar=True)
 
     def download_checkpoint(url: str, output: str, owner: object) -> None:
         download(url, output, owner)
-        if not zipfile.is_zipfile(output):  # a proxy's page, where no checksum would catch it
+        if sha256 and not pooch.file_hash(output).startswith(sha256):
+            raise ModelError(f"{url} has the wrong checksum, and was not kept")
+        if not sha256 and not zipfile.is_zipfile(output):  # a proxy's page
             raise OSError("the server did not send a checkpoint")
 
     pooch.get_logger().setLevel("WARNING")
     try:
-        pooch.retrieve(url, sha256, name, path.parent, downloader=download_checkpoint)
+        pooch.retrieve(url, None, name, path.parent, downloader=download_checkpoint)
     except OSError as error:
         unreachable = "Connect" in type(error).__name__
         cause = "the host cannot be reached" if unreachable else reason(error)
         raise ModelError(f"cannot download {url}: {cause}") from error
-    except ValueError as error:
-        raise ModelError(f"{url} has the wrong checksum, and was not kept") from error
     return path
 
 

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from boxsight.errors import ModelError
 from boxsight.files import cache_folder
-from boxsight.hub.catalog import BLUEPRINTS, CATALOG
-from boxsight.hub.download import CONFIG_FILES, WEIGHT_FILES, fetch_huggingface, fetch_yolov5
+from boxsight.hub.blueprints import BLUEPRINTS
+from boxsight.hub.catalog import CATALOG
+from boxsight.hub.download import CONFIG_FILES, WEIGHT_FILES, fetch_file, fetch_huggingface
 
 # Raise this with any change to an importer or a network, so that old conversions are not reused.
 CONVERTER_REVISION = 1
@@ -21,20 +22,20 @@ _MODEL_SUFFIXES = (".pt", ".pth", ".onnx", ".safetensors", ".bin", ".xml", ".eng
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A `.pt`, `.safetensors` or `.onnx` file, or a folder that transformers saved."""
+    """A `.pt`, `.pth`, `.safetensors` or `.onnx` file, or a folder that transformers saved."""
 
     path: Path
     licence: str | None = None
 
-    def graph(self) -> Path:
+    def graph(self, proposals: bool = False) -> Path:
         """Where its ONNX form is, or belongs. The name follows the content, so edits are seen."""
-        if self.path.suffix.lower() == ".onnx":
+        if is_graph(self.path) and not proposals:
             return self.path
         digest = hashlib.sha256(f"{CONVERTER_REVISION} {self.licence}".encode())
         for path in self._files():
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
-        return cache_folder("converted") / f"{digest.hexdigest()[:32]}.onnx"
+        return cache_folder("converted") / f"{digest.hexdigest()[:32]}{'-rpn' * proposals}.onnx"
 
     def _files(self) -> list[Path]:
         if not self.path.is_dir():
@@ -49,6 +50,11 @@ class Checkpoint:
         return configs + weights
 
 
+def is_graph(model: str | os.PathLike[str]) -> bool:
+    """Whether it is ready to run, and so cannot be opened in torch."""
+    return Path(model).suffix.lower() == ".onnx"
+
+
 def locate(model: str | os.PathLike[str]) -> Checkpoint:
     """Find a model, and download it if need be."""
     name, path = os.fspath(model), Path(os.path.expanduser(model))  # noqa: PTH111
@@ -56,9 +62,9 @@ def locate(model: str | os.PathLike[str]) -> Checkpoint:
     entry = CATALOG.get(name.lower().removesuffix(".pt"))
     if path.is_file() or (path.is_dir() and (not entry or (path / CONFIG_FILES[0]).exists())):
         return Checkpoint(path)
-    if entry and entry.host == "yolov5":
-        return Checkpoint(fetch_yolov5(entry.address, entry.sha256))
-    if entry := entry or next((e for e in CATALOG.values() if e.address == name), None):
+    if entry and entry.host != "huggingface":
+        return Checkpoint(fetch_file(entry.host, entry.address, entry.sha256))
+    if entry := entry or next((e for e in CATALOG.values() if e.address == name and "/" in name), None):
         return Checkpoint(fetch_huggingface(entry.address, settled=True), entry.licence)
     if name.lower() in BLUEPRINTS:
         raise ModelError(f"it has to be trained first: boxsight train DATASET --model {name}")

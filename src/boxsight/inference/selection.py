@@ -17,13 +17,14 @@ def select(find: Callable[[int], Found], k: int, rules: Rules) -> tuple[Found, N
 
     `k` grows until nothing that was left out could change the answer, so a crowd loses no one.
     """
+    before = 0
     while True:
         found = find(k)
         kept = _survivors(found, rules)
         bar = found.scores[kept[-1]] if len(kept) == rules.max_det else rules.conf
-        if len(found.scores) < k or not found.ceiling > max(bar, rules.complete_above):
+        if len(found.scores) <= before or not found.ceiling > max(bar, rules.complete_above):
             return found, kept
-        k *= _GROWTH
+        before, k = len(found.scores), k * _GROWTH
 
 
 def _survivors(found: Found, rules: Rules) -> NDArray[np.intp]:

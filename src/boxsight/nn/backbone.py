@@ -3,10 +3,11 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from boxsight.errors import ModelError, reason
 from boxsight.nn.depthwise import use_quick_gradients
@@ -14,33 +15,29 @@ from boxsight.privacy import disable_telemetry
 
 
 class Backbone(nn.Module):
-    """Takes uint8 images (B, H, W, 3), and gives one map for each of `strides`."""
+    """Takes uint8 images (B, H, W, 3), and gives one map for each of `strides`.
+
+    With `fixed_norms`, training leaves the batch norms' statistics alone. With `pads`, an image of
+    any size is filled out to whole cells, below and to the right, with the mean colour.
+    """
 
     scale: Tensor
     shift: Tensor
 
-    def __init__(self, name: str, strides: Sequence[int], pretrained: bool) -> None:
+    def __init__(
+        self,
+        name: str,
+        strides: Sequence[int],
+        pretrained: bool,
+        fixed_norms: bool = False,
+        pads: bool = False,
+    ) -> None:
         super().__init__()
-        disable_telemetry()
-        import timm
-
-        logging.getLogger("timm").setLevel(
-            logging.ERROR
-        )  # it warns of the classifier that is left out
-
-        # A name with a source in front, such as `hf-hub:`, would let a file choose what is fetched.
-        if ":" in name or not timm.is_model(name):
-            raise ModelError(f"timm has no backbone named {name!r}")
-        try:
-            body: Any = timm.create_model(name, pretrained=pretrained, features_only=True)
-        except Exception as error:  # its HTTP client's errors share no base with its own
-            raise ModelError(f"cannot load the backbone {name}: {reason(error)}") from error
+        self.body = body = _features(name, strides, pretrained)
         use_quick_gradients(body)
-        self.body, self._name, self._strides = body, name, strides
+        self._name, self._strides, self._fixed_norms, self._pads = name, strides, fixed_norms, pads
         features, facts = body.feature_info, body.pretrained_cfg
         found = features.reduction()
-        if any(stride not in found for stride in strides) or found[-1] != strides[-1]:
-            raise ModelError(f"{name} has maps at strides {found}, and {list(strides)} are needed")
         self._picks = [len(found) - 1 - found[::-1].index(stride) for stride in strides]
         self._ends = dict(zip(found, features.module_name(), strict=True))
         self.channels: list[int] = [features.channels(pick) for pick in self._picks]
@@ -50,8 +47,15 @@ class Backbone(nn.Module):
         self.register_buffer("shift", -mean / std, persistent=False)
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        maps = self.body((images * self.scale + self.shift).permute(0, 3, 1, 2))
+        pixels, cell = images * self.scale + self.shift, self._strides[-1]
+        if self._pads:
+            below, beside = ((n + cell - 1) // cell * cell - n for n in images.shape[1:3])
+            pixels = functional.pad(pixels, (0, 0, 0, beside, 0, below))
+        maps = self.body(pixels.permute(0, 3, 1, 2))
         return [maps[pick] for pick in self._picks]
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(mode and not self._fixed_norms)
 
     @torch.no_grad()
     def check(self) -> None:
@@ -89,3 +93,30 @@ class Backbone(nn.Module):
         count = max(by_stride).bit_length() - 1
         by_stride[2] = nn.ModuleList([*by_stride.get(1, ()), *by_stride.get(2, ())])
         return [by_stride.get(2 ** (number + 1), nn.ModuleList()) for number in range(count)]
+
+
+def _features(name: str, strides: Sequence[int], pretrained: bool) -> Any:
+    """timm's network of that name, cut off after its map at the last of `strides`."""
+    disable_telemetry()
+    import timm
+
+    logging.getLogger("timm").setLevel(logging.ERROR)  # it warns of the layers that are left out
+    # A name with a source in front, such as `hf-hub:`, would let a file choose what is fetched.
+    if ":" in name or not timm.is_model(name):
+        raise ModelError(f"timm has no backbone named {name!r}")
+
+    def create(**options: Any) -> Any:
+        try:
+            return timm.create_model(name, pretrained=pretrained, features_only=True, **options)
+        except Exception as error:  # its HTTP client's errors share no base with its own
+            raise ModelError(f"cannot load the backbone {name}: {reason(error)}") from error
+
+    body = create()
+    found = body.feature_info.reduction()
+    if any(stride not in found for stride in strides):
+        raise ModelError(f"{name} has maps at strides {found}, and {list(strides)} are needed")
+    if found[-1] > strides[-1]:
+        body = create(out_indices=[n for n, stride in enumerate(found) if stride <= strides[-1]])
+        if stage := body.feature_info.get_dicts()[-1].get("stage"):  # these keep their later blocks
+            body.blocks = body.blocks[:stage]
+    return body

@@ -38,3 +38,34 @@ class PathAggregation(nn.Module):
         for index, (shrink, mix) in enumerate(zip(self.shrink, self.up, strict=True)):
             maps[index + 1] = mix(maps[index + 1] + shrink(maps[index]))
         return maps
+
+
+class FeaturePyramid(nn.Module):
+    """Each map gets the sum of the coarser ones, and `width` channels (Lin et al., 2017).
+
+    It gives `levels` maps: the finest alone if that is fewer than it takes, and ever coarser ones
+    if more. With `plain` it has no batch norm or activation, as in the paper.
+    """
+
+    def __init__(self, channels: Sequence[int], width: int, levels: int, plain: bool = False):
+        super().__init__()
+
+        def conv(inputs: int, size: int) -> nn.Module:
+            if plain:
+                return nn.Conv2d(inputs, width, size, padding=size // 2)
+            return conv_block(inputs, width, size)
+
+        self.lateral = nn.ModuleList(conv(inputs, 1) for inputs in channels)
+        self.smooth = nn.ModuleList(conv(width, 3) for _ in channels[:levels])
+        # These may come to a single cell, of which a batch norm could take no statistics.
+        further = range(levels - len(channels))
+        self.coarser = nn.ModuleList(nn.Conv2d(width, width, 3, 2, 1) for _ in further)
+
+    def forward(self, maps: list[Tensor]) -> list[Tensor]:
+        maps = [conv(level) for conv, level in zip(self.lateral, maps, strict=True)]
+        for index in reversed(range(len(maps) - 1)):
+            maps[index] = maps[index] + functional.interpolate(maps[index + 1], scale_factor=2.0)
+        maps = [conv(level) for conv, level in zip(self.smooth, maps, strict=False)]
+        for number, conv in enumerate(self.coarser):
+            maps.append(conv(maps[-1].relu() if number else maps[-1]))
+        return maps

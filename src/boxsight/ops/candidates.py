@@ -30,9 +30,9 @@ def gather_rows(rows: Tensor, indices: Tensor) -> Tensor:
 
 
 def best_candidates(boxes: Tensor, scores: Tensor, k: int) -> Candidates:
-    """The `k` best pairs from boxes (B, N, 4) and their class scores (B, N, C)."""
+    """The `k` best pairs from class scores (B, N, C), and boxes (B, N, 4) or (B, N, C, 4)."""
     classes = scores.shape[2]
     best, pairs = top_k(scores.flatten(1), k)
     labels = pairs % classes
-    rows = torch.div(pairs, classes, rounding_mode="trunc")
-    return Candidates(gather_rows(boxes, rows), best, labels, best[:, -1])
+    rows = pairs if boxes.ndim == 4 else torch.div(pairs, classes, rounding_mode="trunc")
+    return Candidates(gather_rows(boxes.flatten(1, -2), rows), best, labels, best[:, -1])

@@ -1,18 +1,25 @@
 """What a caller may set for a training run."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
+from boxsight.card import Card
+from boxsight.choices import MOST_ANCHORS, MOST_WIDTH, BoxLoss, CellLoss, GridStride, RoiOperator
 from boxsight.errors import SettingsError
-from boxsight.hub.catalog import DEFAULT_BLUEPRINT
+from boxsight.hub.blueprints import DEFAULT_BLUEPRINT
 from boxsight.inference.compiler import Precision, check_device, check_precision
 from boxsight.inference.options import MAX_INPUT_SIDE
-from boxsight.settings import check_range, setting
+from boxsight.settings import check_choice, check_range, setting
 from boxsight.training.recipe import read_hyp
 
 Location = str | os.PathLike[str]
+
+FAMILY_SETTINGS = ("backbone", "width", "anchors", "box_loss", "cell_loss", "stride", "roi")
 
 _YEAR = 525_600.0  # in minutes
 
@@ -23,11 +30,22 @@ class Options:
 
     model: Location = setting(
         DEFAULT_BLUEPRINT,
-        "sight-n (the default), sight-s, sight-m, a YOLOv5 .pt, or an earlier run's .safetensors.",
+        "A name from `boxsight models`, a YOLOv5 .pt, or an earlier run's .safetensors."
+        f" By default, {DEFAULT_BLUEPRINT}.",
         "--weights",
         flag_type=str,
     )
     backbone: str | None = setting(None, "A timm network, in place of the named model's own.")
+    width: int | None = setting(None, "The channels of the layers after the backbone.")
+    anchors: int | str | Sequence[Sequence[float]] | None = setting(
+        None,
+        "How many a cell, to be fitted by k-means; or their sizes in pixels, such as 16x16,32x24.",
+        flag_type=str | None,
+    )
+    box_loss: BoxLoss | None = setting(None, "The regression loss, where a model learns offsets.")
+    cell_loss: CellLoss | None = setting(None, "For yolo-grid. By default, logistic.")
+    stride: GridStride | None = setting(None, "For yolo-grid: a cell's side in pixels.")
+    roi: RoiOperator | None = setting(None, "For faster-rcnn: how a region is cut from its map.")
     scratch: bool = setting(False, "Start the backbone from random weights, with no download.")
     imgsz: int | None = setting(
         None, "The images' long side. By default it suits the objects' size.", "--img", "--img-size"
@@ -55,6 +73,12 @@ class Options:
     def __post_init__(self) -> None:
         if not isinstance(self.model, str | os.PathLike) or not os.fspath(self.model):
             raise SettingsError("model must be a name or a path; --scratch gives random weights")
+        check_range("width", self.width, 4, MOST_WIDTH)
+        check_choice("box-loss", self.box_loss, BoxLoss)
+        check_choice("cell-loss", self.cell_loss, CellLoss)
+        check_choice("stride", self.stride, GridStride)
+        check_choice("roi", self.roi, RoiOperator)
+        _read_anchors(self.anchors)
         check_range("imgsz", self.imgsz, 64, MAX_INPUT_SIDE)
         check_range("epochs", self.epochs, 1, 1_000_000)
         check_range("minutes", self.minutes, 0.01, _YEAR)
@@ -66,6 +90,12 @@ class Options:
         check_range("patience", self.patience, 0, 1_000_000)
         check_range("seed", self.seed, 0, 2**32)
         check_precision(self.precision)
+
+    def family_values(self) -> dict[str, Any]:
+        """What these options set of the model's own arguments."""
+        values = {name: getattr(self, name) for name in FAMILY_SETTINGS}
+        values["anchors"] = _read_anchors(self.anchors)
+        return {name: value for name, value in values.items() if value is not None}
 
     def recipe_values(self) -> tuple[dict[str, float], list[str]]:
         """What these options set of the recipe, and notes on what in `hyp` does not apply."""
@@ -96,3 +126,29 @@ class Resources:
         check_range("cache-gb", self.cache_gb, 0.0, 100_000.0)
         check_range("workers", self.workers, 0, 256)
         check_device(self.device)
+
+
+def family_settings(card: Card) -> dict[str, Any]:
+    """Those of a model's arguments that are a user's to set."""
+    values = {name: card.arguments.get(name) for name in FAMILY_SETTINGS}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _read_anchors(given: Any) -> int | list[list[float]] | None:
+    """A number of anchors, or their widths and heights."""
+    if given is None:
+        return None
+    try:
+        if isinstance(given, str):
+            pairs = re.split(r"[,;\s]+", given.strip(",; ").lower())
+            given = int(given) if given.isdecimal() else [pair.split("x") for pair in pairs]
+        shapes = np.array(given, float)
+    except (TypeError, ValueError, OverflowError):
+        shapes = np.empty(0)
+    if shapes.ndim == 0:
+        check_range("anchors", given, 1, MOST_ANCHORS)
+        return int(given)
+    if shapes.shape[1:] != (2,) or not ((shapes >= 0.1) & (shapes <= MAX_INPUT_SIDE)).all():
+        raise SettingsError("anchors must be a number, or sizes in pixels such as 16x16,32x24")
+    check_range("the number of anchors", len(shapes), 1, MOST_ANCHORS)
+    return shapes.tolist()

@@ -15,6 +15,7 @@ from boxsight.media.images import encode_image
 from boxsight.training.folders import WeightFiles
 from boxsight.training.history import Epoch, History
 from boxsight.training.job import Job
+from boxsight.training.options import family_settings
 from boxsight.training.pictures import batch_sheet, curves
 
 _OF_A_FINISHED_RUN = ("curves.png", "metrics.json", "report.html", "held_out.json")
@@ -66,8 +67,9 @@ class Records:
 
 
 def write_settings(folder: Path, job: Job) -> None:
-    """The plan, less its recipe, which `hyp.yaml` holds in the form that `--hyp` reads."""
+    """The plan and the family's settings. `hyp.yaml` holds the recipe, as `--hyp` reads it."""
     settings = msgspec.to_builtins(job.plan)
     del settings["recipe"]
+    settings |= family_settings(job.card)
     text = yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, default_flow_style=None)
     write_whole(folder / "settings.yaml", text)

@@ -1,16 +1,18 @@
 """The model that a run starts from."""
 
+import inspect
 import os
+from typing import Any
 
 from boxsight.card import Card
 from boxsight.detectors.base import Trainable
 from boxsight.detectors.families import FAMILIES
-from boxsight.errors import ModelError, SettingsError, reason
-from boxsight.hub.catalog import BLUEPRINTS, CATALOG, Blueprint
-from boxsight.hub.locate import locate
+from boxsight.errors import ModelError, SettingsError
+from boxsight.hub.blueprints import BLUEPRINTS, Blueprint
+from boxsight.hub.catalog import CATALOG
+from boxsight.loading import load_torch
 from boxsight.nn.backbone import Backbone
 from boxsight.training.options import Options
-from boxsight.weights.checkpoints import open_checkpoint
 
 _NOT_TRAINABLE = "the DETR line cannot be trained yet; train sight-n or a YOLOv5 model"
 
@@ -20,24 +22,40 @@ def starting_model(options: Options) -> tuple[Trainable, Card]:
     name = os.fspath(options.model)
     if blueprint := BLUEPRINTS.get(name.lower()):
         return _build(blueprint, options)
-    if options.backbone or options.scratch:
-        raise SettingsError(f"backbone and scratch are for {', '.join(BLUEPRINTS)}, not {name}")
-    try:
-        if (entry := CATALOG.get(name.lower())) and entry.host == "huggingface":
-            raise ModelError(_NOT_TRAINABLE)  # before it is downloaded
-        checkpoint = locate(name)
-        if checkpoint.path.suffix.lower() == ".onnx":
-            raise ModelError("an ONNX file cannot be trained; give the .safetensors beside it")
-        detector, card = open_checkpoint(checkpoint)
-        if not isinstance(detector, Trainable):
-            raise ModelError(_NOT_TRAINABLE)
-    except (ModelError, OSError) as error:
-        raise ModelError(f"{name}: {reason(error)}") from error
+    if options.backbone or options.scratch or options.width:
+        names = ", ".join(BLUEPRINTS)
+        raise SettingsError(f"backbone, width and scratch are for {names}, not {name}")
+    if (entry := CATALOG.get(name.lower())) and entry.host == "huggingface":
+        raise ModelError(f"{name}: {_NOT_TRAINABLE}")  # before it is downloaded
+    detector, card = load_torch(name)
+    if not isinstance(detector, Trainable):
+        raise ModelError(f"{name}: {_NOT_TRAINABLE}")
+    if settings := _settings(card.family, options):
+        weights, detector = detector.state_dict(), FAMILIES[card.family](**card.arguments | settings)
+        try:
+            detector.load_state_dict(weights)
+        except RuntimeError as error:
+            changed = " and ".join(settings.keys() & {"anchors", "stride"})
+            raise SettingsError(f"the weights of {name} would not fit the new {changed}") from error
     return detector, card
 
 
+def _settings(family: str, options: Options) -> dict[str, Any]:
+    """Those of the family's arguments that `options` set."""
+
+    def takes(family: str, setting: str) -> bool:
+        return setting in inspect.signature(FAMILIES[family]).parameters
+
+    settings = options.family_values()
+    for setting in settings:
+        if not takes(family, setting):
+            others = ", ".join(other for other in FAMILIES if takes(other, setting))
+            raise SettingsError(f"{setting.replace('_', '-')} is for {others}, not {family}")
+    return settings
+
+
 def _build(blueprint: Blueprint, options: Options) -> tuple[Trainable, Card]:
-    arguments = blueprint.arguments | ({"backbone": options.backbone} if options.backbone else {})
+    arguments = blueprint.arguments | _settings(blueprint.family, options)
     detector = FAMILIES[blueprint.family](**arguments, pretrained=not options.scratch)
     backbones = [module for module in detector.modules() if isinstance(module, Backbone)]
     for backbone in backbones:

@@ -6,18 +6,26 @@ from contextlib import contextmanager
 from boxsight.card import Card
 from boxsight.detectors.base import Detector
 from boxsight.errors import ModelError, reason
-from boxsight.hub.locate import Checkpoint
+from boxsight.hub.locate import Checkpoint, is_graph
 from boxsight.weights.huggingface import import_huggingface
+from boxsight.weights.inert import read_inert
 from boxsight.weights.saved import load_model
+from boxsight.weights.torchvision import import_torchvision, state_dict_in
 from boxsight.weights.yolov5 import import_yolov5
 
 
 def open_checkpoint(checkpoint: Checkpoint) -> tuple[Detector, Card]:
     path = checkpoint.path
+    if is_graph(path):
+        raise ModelError("an ONNX file can only be run whole; give the .safetensors beside it")
     with blaming_the_checkpoint():
         if path.is_dir():
             return import_huggingface(path, checkpoint.licence)
-        return load_model(path) if path.suffix.lower() == ".safetensors" else import_yolov5(path)
+        if path.suffix.lower() == ".safetensors":
+            return load_model(path)
+        content = read_inert(path)
+        weights = state_dict_in(content)
+        return import_torchvision(weights) if weights else import_yolov5(content)
 
 
 @contextmanager

@@ -12,6 +12,8 @@ from boxsight.errors import ModelError
 
 MAX_UNPACKED_BYTES = 8 * 2**30
 
+_OLD_FORMAT = pickle.dumps(torch.serialization.MAGIC_NUMBER, protocol=2)
+
 # torch's list of allowed classes belongs to the whole process.
 _lock = threading.Lock()
 
@@ -28,7 +30,24 @@ class Inert:
 
 
 def read_inert(path: Path) -> Any:
-    """The content of a torch zip. Tensors are real; other objects are `Inert`, named as saved."""
+    """The content of a torch file. Tensors are real; other objects are `Inert`, named as saved."""
+    with path.open("rb") as file:
+        # From before torch 1.6, as torchvision's Faster R-CNN is. Only weights are read from it.
+        named = [] if file.read(len(_OLD_FORMAT)) == _OLD_FORMAT else _names_in_zip(path)
+    stand_ins: list[Any] = []
+    for qualified in named:
+        module, _, name = qualified.rpartition(".")
+        stand_ins.append((type(name, (Inert,), {"__module__": module}), qualified))
+    with _lock, torch.serialization.safe_globals(stand_ins):
+        try:
+            return torch.load(path, map_location="cpu", weights_only=True)
+        except pickle.UnpicklingError as error:
+            # Not torch's own message, which advises loading the file unsafely.
+            raise ModelError("it cannot be read without running code that it holds") from error
+
+
+def _names_in_zip(path: Path) -> list[str]:
+    """The classes and functions that a sound checkpoint names, and that torch does not allow."""
     if not zipfile.is_zipfile(path):
         raise ModelError("not a PyTorch checkpoint, or one that was cut short")
     with zipfile.ZipFile(path) as archive:
@@ -40,13 +59,4 @@ def read_inert(path: Path) -> Any:
         if damaged := archive.testzip():
             raise ModelError(f"it is damaged: the checksum of {damaged} is wrong")
     with _lock:
-        stand_ins: list[Any] = []
-        for qualified in torch.serialization.get_unsafe_globals_in_checkpoint(path):
-            module, _, name = qualified.rpartition(".")
-            stand_ins.append((type(name, (Inert,), {"__module__": module}), qualified))
-        with torch.serialization.safe_globals(stand_ins):
-            try:
-                return torch.load(path, map_location="cpu", weights_only=True)
-            except pickle.UnpicklingError as error:
-                # Not torch's own message, which advises loading the file unsafely.
-                raise ModelError("it cannot be read without running code that it holds") from error
+        return torch.serialization.get_unsafe_globals_in_checkpoint(path)

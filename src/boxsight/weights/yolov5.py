@@ -1,7 +1,6 @@
 """Imports YOLOv5's `.pt` files. The network is built from the modules that the file holds."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,7 +9,6 @@ from torch import Tensor
 from boxsight.card import Card, NmsRule, ResizeRule
 from boxsight.detectors.yolov5 import ACTIVATIONS, Spec, YoloV5
 from boxsight.errors import ModelError
-from boxsight.weights.inert import read_inert
 
 LICENCE = "GPL-3.0 or AGPL-3.0, as the YOLOv5 release that made it"
 MAX_MODULES = 20_000  # YOLOv5x6 has under 1,000
@@ -20,9 +18,9 @@ _PLAIN_BLOCKS = ("Bottleneck", "C3", "BottleneckCSP")
 _CONV_ARGUMENTS = ("stride", "padding", "dilation", "groups")
 
 
-def import_yolov5(path: Path) -> tuple[YoloV5, Card]:
-    """The detector in an official or user-trained checkpoint."""
-    network = _find_network(read_inert(path))
+def import_yolov5(checkpoint: Any) -> tuple[YoloV5, Card]:
+    """The detector in an official or user-trained checkpoint, as `read_inert` gives it."""
+    network = _find_network(checkpoint)
     stack = _parts(network)["model"]
     *layers, detect = _parts(stack).values()
     if _kind(detect) != "Detect":

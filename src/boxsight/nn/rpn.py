@@ -1,0 +1,59 @@
+"""Faster R-CNN's first stage: for each anchor, whether it holds any object, and where.
+
+Shape letters: B images, N anchors of one map.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from boxsight.choices import BoxLoss
+from boxsight.losses import binary_cross_entropy, offset_loss
+from boxsight.nn.heads import by_anchor, predictor
+from boxsight.ops import IGNORED, Targets, anchor_targets, sample_anchors
+from boxsight.ops.offsets import SSD_WEIGHTS
+
+_SAMPLES = 256  # anchors an image, of which up to half are positive
+
+
+class Scored(NamedTuple):
+    """One item for each map."""
+
+    logits: list[Tensor]  # (B, N)
+    offsets: list[Tensor]  # (B, N, 4), with weights of 1
+    anchors: Sequence[Tensor]  # (N, 4)
+
+
+class RegionProposalNetwork(nn.Module):
+    """A 3x3 convolution and two 1x1, which all the maps share."""
+
+    def __init__(self, width: int, anchors: int) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(width, width, 3, padding=1)
+        self.objectness = predictor(nn.Conv2d(width, anchors, 1))
+        self.offsets = predictor(nn.Conv2d(width, 4 * anchors, 1))
+
+    def forward(self, maps: Sequence[Tensor], anchors: Sequence[Tensor]) -> Scored:
+        hidden = [self.conv(level).relu() for level in maps]
+        logits = [by_anchor(self.objectness(level), 1).squeeze(2) for level in hidden]
+        return Scored(logits, [by_anchor(self.offsets(level), 4) for level in hidden], anchors)
+
+
+def proposal_loss(scored: Scored, targets: Targets, box_loss: BoxLoss) -> dict[str, Tensor]:
+    logits, anchors = torch.cat(scored.logits, 1), torch.cat(list(scored.anchors))
+    labels, boxes = anchor_targets(anchors, targets, high=0.7, low=0.3)
+    rows = sample_anchors(labels, _SAMPLES, positive_share=0.5)
+    labels = labels.gather(1, rows)
+    errors = binary_cross_entropy(logits.gather(1, rows), (labels >= 0).float())
+
+    images, picks = (labels >= 0).nonzero(as_tuple=True)
+    rows = rows[images, picks]
+    # In SSD's units, so that a loss's bend at 1 lies where it does for the box head.
+    offsets = torch.cat(scored.offsets, 1)[images, rows] * logits.new_tensor(SSD_WEIGHTS)
+    misses = offset_loss(box_loss, offsets, anchors[rows], boxes[images, rows])
+    return {
+        "rpn_box": misses.sum() / labels.numel(),
+        "rpn_object": (errors * (labels != IGNORED)).mean(),
+    }
