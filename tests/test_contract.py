@@ -33,6 +33,10 @@ def detector(family, tmp_path):
     torch.manual_seed(0)
     small = {
         "sight": lambda: FAMILIES["sight"]("test_resnet", width=16, depth=1, classes=3),
+        "sliding-window": lambda: FAMILIES[family](width=24, levels=[1, 3], classes=3),
+        "yolo-grid": lambda: FAMILIES[family]("test_resnet", 16, 16, anchors=2, classes=3),
+        "ssd": lambda: FAMILIES[family]([[16, 16], [16, 24]], "test_resnet", 16, classes=3),
+        "faster-rcnn": lambda: FAMILIES[family]("test_resnet", 16, 3, [[24, 24]], classes=3),
         "yolov5": lambda: boxsight.load_torch(save_checkpoint(tmp_path / "a.pt", seeded_network()))[0],
     }
     return small[family]().train()

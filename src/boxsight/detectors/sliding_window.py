@@ -39,7 +39,7 @@ class SlidingWindow(Trainable):
     """Level n of the pyramid is the image at 1 / sqrt(2) ** n. `levels` are the first and the last.
 
     The classifier is a small one with no padding or, if `backbone` names one, the start of a timm
-    network. That sees past its window's edge, so `window_by_window` then gives other numbers.
+    network. That sees past its window's edge, so going `one_by_one` then gives other numbers.
     """
 
     def __init__(
@@ -77,14 +77,13 @@ class SlidingWindow(Trainable):
         }
         self.set_dropout(dropout)
 
-    def forward(self, images: Tensor, k: int, window_by_window: bool = False) -> Candidates:
-        """`window_by_window` cuts out each window and classifies it alone, to compare with."""
-        logits, offsets, windows = self._outputs(images, window_by_window)
+    def forward(self, images: Tensor, k: int) -> Candidates:
+        logits, offsets, windows = self.windows(images)
         return best_candidates(decode_offsets(offsets, windows), logits.softmax(2)[..., 1:], k)
 
     def loss(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:
         """Every window is a crop to learn from, but only the hardest of the background ones count."""
-        logits, offsets, windows = self._outputs(images)
+        logits, offsets, windows = self.windows(images)
         wanted = anchor_targets(windows, targets, high=0.55, low=0.45)
         return multibox_loss(logits, offsets, windows, wanted, self.arguments["box_loss"])
 
@@ -123,8 +122,11 @@ class SlidingWindow(Trainable):
         least, most = (_BOX_SIDE * math.sqrt(2) ** level for level in (first, last))
         return [f"Windows are for objects of {least:.0f} to {most:.0f} px"]
 
-    def _outputs(self, images: Tensor, one_by_one: bool = False) -> tuple[Tensor, Tensor, Tensor]:
-        """Logits (B, N, 1 + C) with the background first, offsets (B, N, 4) and boxes (N, 4)."""
+    def windows(self, images: Tensor, one_by_one: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+        """Logits (B, N, 1 + C) with the background first, offsets (B, N, 4) and boxes (N, 4).
+
+        `one_by_one` cuts out each window and classifies it alone, to compare with.
+        """
         # A margin centres the first window on the first cell, and lets one cover the last.
         margin = (self.window - self.stride) // 2
         rows, boxes = [], []

@@ -128,7 +128,22 @@ class Compiler:
             network.remove_parameter(k)
         height, width = fixed[:2] if fixed else (-1, -1)
         network.reshape({"images": [1, height, width, 3]})
+        if self.precision == "bf16":
+            _keep_regions_exact(network)
         return network
+
+
+def _keep_regions_exact(network: Any) -> None:
+    """In bf16, a region's corners would move by pixels on their way to be cut from a map.
+
+    OpenVINO leaves in float32 only what leads from a convolution to an output, so they become one.
+    Its RoI pooling takes its regions in the type of its map, so that must be float32 as a whole.
+    """
+    for node in network.get_ops():
+        if node.get_type_name() == "ROIAlign":
+            network.add_outputs(node.input_value(1))
+        elif node.get_type_name() == "ROIPooling":
+            network.add_outputs(node.output(0))
 
 
 def _keep(path: Path, content: bytes | memoryview) -> None:

@@ -55,7 +55,8 @@ class Runner:
             except RuntimeError as error:
                 message = f"the model cannot run at {width}x{height}: {cause(error)}"
                 raise ModelError(message) from error
-            boxes, scores, labels, ceiling = (out.data[0].copy() for out in request.output_tensors)
+            outputs = request.output_tensors[: len(Found._fields)]  # the compiler may add others
+            boxes, scores, labels, ceiling = (out.data[0].copy() for out in outputs)
         return Found(boxes, scores, labels, float(ceiling))
 
     @contextmanager

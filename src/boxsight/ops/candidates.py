@@ -20,7 +20,13 @@ class Candidates(NamedTuple):
 
 def top_k(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """The `k` largest of each row of (B, N), or all N if that is fewer, with their indices."""
-    return values.topk(torch.sym_min(k, values.shape[1]))
+    count = torch.sym_min(k, values.shape[1])
+    if isinstance(count, torch.SymInt):
+        # As a new symbol: reasoning about the minimum in every later shape doubles an export's time.
+        count = torch.scalar_tensor(count, dtype=torch.long).item()
+        torch._check(count >= 2)
+        torch._check(count <= values.shape[1])
+    return values.topk(count)
 
 
 def gather_rows(rows: Tensor, indices: Tensor) -> Tensor:

@@ -23,17 +23,18 @@ Reduction = Literal["mean", "max"]
 def roi_pool(
     features: Tensor, regions: Tensor, size: Size, stride: float = 1, rule: PoolRule = "disjoint"
 ) -> Tensor:
-    """Snap each region to whole cells, split it into bins, and take each bin's maximum.
+    """Round each region down to whole cells, split it into bins, and take each bin's maximum.
 
     `disjoint` bins share no cell, unless there are fewer cells than bins, and x2 and y2 are edges,
-    as in every other box. Under `torchvision`'s rule bins overlap, and x2 and y2 are the last cells.
+    as in every other box. Under `torchvision`'s rule bins overlap, corners round to the nearest cell,
+    and x2 and y2 are the last cells.
 
     >>> features = torch.arange(64.0).view(1, 1, 8, 8)
     >>> roi_pool(features, torch.tensor([[[0, 3, 7, 8]]]), 2).squeeze().tolist()
     [[34.0, 38.0], [58.0, 62.0]]
     """
     check_choice("rule", rule, PoolRule)
-    features, rois, (height, width) = _at_least_float(features), _numbered(regions), _pair(size)
+    features, rois, (height, width) = _at_least_float(features), _numbered(regions, features), _pair(size)
     if rule == "torchvision":
         patches = torchvision.ops.roi_pool(features, rois.to(features), (height, width), 1 / stride)
     else:
@@ -68,7 +69,7 @@ def roi_align(
     features, (height, width) = _at_least_float(features), _pair(size)
     # For a maximum, each sample is made a bin of its own.
     finer, per_bin = (samples, 1) if reduce == "max" else (1, samples)
-    rois, bins = _numbered(regions).to(features), (height * finer, width * finer)
+    rois, bins = _numbered(regions, features).to(features), (height * finer, width * finer)
     patches = torchvision.ops.roi_align(features, rois, bins, 1 / stride, per_bin, half_pixel)
     if reduce == "max":
         patches = functional.max_pool2d(patches, samples)
@@ -86,7 +87,7 @@ def pyramid_rois(
 
     With 7 bins that is the FPN paper's rule, which puts a 224 px box at stride 16.
     """
-    rois = _numbered(regions)
+    rois = _numbered(regions, maps[0])
     least_sides = rois.new_tensor([2 * size * stride for stride in strides[1:]])
     levels = (box_area(rois[:, 1:])[:, None] >= least_sides**2).sum(1)
     groups = [(levels == level).nonzero()[:, 0] for level in range(len(maps))]
@@ -103,18 +104,22 @@ def pyramid_rois(
 
 def _bins(start: Tensor, end: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The first and the last cell of each of `count` bins, along a new last axis."""
-    start, end = start.round(), end.round()
+    start, end = start.floor(), end.floor()
     steps = torch.arange(count + 1, device=start.device)
     # The half keeps a whole quotient from falling just short, where a runtime multiplies instead.
     edges = start + ((steps * (end - start).clamp(min=1) + 0.5) / count).floor()
     return edges[..., :-1], torch.maximum(edges[..., 1:] - 1, edges[..., :-1])
 
 
-def _numbered(regions: Tensor) -> Tensor:
+def _numbered(regions: Tensor, features: Tensor) -> Tensor:
+    """As (K, 5). torchvision does not check the images' numbers, and would read past its memory."""
     regions = _at_least_float(regions)
-    if regions.shape[1:] == (5,):
-        return regions
-    if regions.ndim != 3 or regions.shape[2] != 4:
+    if regions.ndim == 2 and regions.shape[1] == 5:
+        numbers = regions[:, 0]
+        if torch.compiler.is_exporting() or ((numbers >= 0) & (numbers < len(features))).all():
+            return regions
+        raise ValueError(f"the regions' first column must be an image from 0 to {len(features) - 1}")
+    if regions.ndim != 3 or regions.shape[2] != 4 or regions.shape[0] != features.shape[0]:
         raise ValueError(f"regions must be (B, R, 4) or (K, 5), not {tuple(regions.shape)}")
     images = torch.arange(regions.shape[0], device=regions.device).to(regions)[:, None, None]
     return torch.cat([images.expand(-1, regions.shape[1], 1), regions], 2).flatten(0, 1)

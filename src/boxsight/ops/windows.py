@@ -45,16 +45,28 @@ def to_convolutional(classifier: nn.Module, crop: tuple[int, int, int]) -> nn.Mo
             wanted = run.run(example.clone())
             _rewrite(network, run.env)
             found = network(example)
+            mixes = not example.is_meta and _mixes_windows(network, example)
         same = found.shape == (*wanted.shape[:2], 1, 1) and (
             found.is_meta or torch.allclose(found.flatten(1), wanted.flatten(1), 1e-2, 1e-3)
         )
     except Exception as error:  # tracing and running a caller's code can fail in any way
         raise ModelError(f"the classifier cannot be made convolutional: {reason(error)}") from error
-    if not same:
-        raise ModelError("the classifier has a step that does not work on each window alike")
+    if mixes or not same:
+        raise ModelError("the classifier has a step that would not treat each window on its own")
     for name, module in network.named_modules():
         module.training = modes.get(name, classifier.training)
     return network
+
+
+def _mixes_windows(network: nn.Module, crops: Tensor) -> bool:
+    """Whether a window is swayed by all of the image, as it is under a group norm."""
+    paddings = (getattr(layer, "padding", 0) for layer in network.modules())
+    if any(padding not in (0, (0, 0), "valid") for padding in paddings):
+        return False  # it is known to see past its window
+    image = crops[:1].repeat(1, 1, 3, 3)
+    before = network(image.clone())[..., 0, 0]
+    image[..., 2 * crops.shape[2] :, 2 * crops.shape[3] :] *= 8
+    return not torch.allclose(network(image)[..., 0, 0], before, 1e-2, 1e-3)
 
 
 def _rewrite(network: fx.GraphModule, values: dict[fx.Node, Any]) -> None:
@@ -76,7 +88,8 @@ def _rewrite(network: fx.GraphModule, values: dict[fx.Node, Any]) -> None:
         elif isinstance(layer, nn.BatchNorm1d):
             replacement = _as_norm_of_maps(layer)
         elif name in ("flatten", "view", "reshape", "squeeze") and before.ndim > 2:
-            replacement, extents[node] = nn.Identity(), tuple(before.shape[2:4]) or (1, 1)
+            replacement = nn.Identity()
+            extents[node] = (before.shape[2], before.shape[3]) if before.ndim == 4 else extent
         elif name in ("adaptiveavgpool2d", "adaptivemaxpool2d", "mean") and before.ndim == 4:
             replacement = _as_fixed_pool(name, before, after)
         elif name in ("softmax", "logsoftmax") and before.ndim == 2:

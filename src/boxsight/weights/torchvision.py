@@ -13,10 +13,12 @@ from boxsight.detectors.base import Trainable
 from boxsight.detectors.families import FAMILIES
 from boxsight.errors import ModelError
 from boxsight.ops import anchor_shapes
+from boxsight.settings import check_range
 
 LICENCE = "as its publisher states"
 
 _COCO_OUTPUTS = 91  # the background, and category ids up to 90
+_MOST_CLASSES = 5000
 _NORM_EPS = 1e-5
 
 Weights = dict[str, Tensor]
@@ -48,14 +50,15 @@ def import_torchvision(weights: Weights) -> tuple[Trainable, Card]:
             "it holds weights alone, so it is not a YOLOv5 checkpoint, and they are not those of"
             " torchvision's ssd300_vgg16 or fasterrcnn_resnet50_fpn"
         )
-    family, arguments, ours, resize, iou = convert({n: w.float() for n, w in weights.items()})
-    if spoilt := [name for name, tensor in ours.items() if not tensor.isfinite().all()]:
+    if spoilt := [name for name, tensor in weights.items() if not tensor.isfinite().all()]:
         raise ModelError(f"its weights are not all numbers (in {spoilt[0]})")
-    detector = FAMILIES[family](**arguments)
     try:
+        family, arguments, ours, resize, iou = convert({n: w.float() for n, w in weights.items()})
+        check_range("the number of classes", arguments["classes"], 1, _MOST_CLASSES)
+        detector = FAMILIES[family](**arguments)
         detector.load_state_dict(ours)
-    except RuntimeError as error:
-        cause = str(error).splitlines()[1].strip()[:200]
+    except (KeyError, RuntimeError) as error:
+        cause = str(error).splitlines()[-1].strip()[:200]
         raise ModelError(f"it differs from torchvision's own model: {cause}") from error
     names = _class_names(detector.classes)
     nms = NmsRule(iou, one_class_per_box=False, scoring_iou=iou)
