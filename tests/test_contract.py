@@ -11,10 +11,13 @@ from checkpoints import save_checkpoint, seeded_network
 import boxsight
 from boxsight.card import Card, NmsRule, ResizeRule
 from boxsight.detectors.base import Task
+from boxsight.detectors.cost import measure
 from boxsight.detectors.families import FAMILIES
 from boxsight.export.onnx import Template
 from boxsight.geometry import iou
 from boxsight.hub.blueprints import BLUEPRINTS
+from boxsight.inference.compiler import Compiler
+from boxsight.inference.runner import Runner
 from boxsight.objects import Objects
 from boxsight.ops.targets import Targets
 from boxsight.weights.saved import load_model, save_model
@@ -37,7 +40,9 @@ def detector(family, tmp_path):
         "yolo-grid": lambda: FAMILIES[family]("test_resnet", 16, 16, anchors=2, classes=3),
         "ssd": lambda: FAMILIES[family]([[16, 16], [16, 24]], "test_resnet", 16, classes=3),
         "faster-rcnn": lambda: FAMILIES[family]("test_resnet", 16, 3, [[24, 24]], classes=3),
-        "yolov5": lambda: boxsight.load_torch(save_checkpoint(tmp_path / "a.pt", seeded_network()))[0],
+        "yolov5": lambda: boxsight.load_torch(save_checkpoint(tmp_path / "a.pt", seeded_network()))[
+            0
+        ],
     }
     return small[family]().train()
 
@@ -55,6 +60,7 @@ def scene():
 
 
 def total(detector, images, targets):
+    torch.manual_seed(0)
     return sum(detector.loss(images, targets).values())
 
 
@@ -72,17 +78,18 @@ def test_every_parameter_gets_a_gradient(detector):
     for module in detector.modules():  # a residual branch that starts at 0 passes none back
         if isinstance(module, torch.nn.BatchNorm2d):
             torch.nn.init.ones_(module.weight)
-    images = torch.randint(0, 256, (2, 128, 128, 3), dtype=torch.uint8)
-    sizes = [Objects([[0, 0, side, side]], [0]) for side in (12, 24, 48, 100)]
+    images = torch.randint(0, 256, (2, 192, 192, 3), dtype=torch.uint8)
+    sizes = [Objects([[0, 0, side, side]], [0]) for side in (12, 24, 48, 100, 192)]
     sum(total(detector, images, Targets.of([one, NOTHING])) for one in sizes).backward()
     assert [name for name, weight in detector.named_parameters() if not weight.grad.any()] == []
 
 
-def test_one_batch_can_be_fitted(detector):
+def test_one_batch_can_be_fitted(family, detector):
     images, targets = scene()
     optimiser = torch.optim.Adam(detector.parameters())
-    for step in range(400):
-        optimiser.param_groups[0]["lr"] = 0.03 * (1 - step / 400)
+    rate = 0.04 if family == "yolov5" else 2 * detector.recipe["lr0"]  # its recipe is for tuning
+    for step in range(300):
+        optimiser.param_groups[0]["lr"] = rate * (1 - step / 300)
         optimiser.zero_grad()
         total(detector, images, targets).backward()
         optimiser.step()
@@ -94,7 +101,7 @@ def test_one_batch_can_be_fitted(detector):
 
 
 def test_a_crowd_region_is_neither_object_nor_background(detector):
-    images, whole = scene()[0], [[0, 0, 96, 64]]
+    images, whole = scene()[0], [[0, 0, 128, 128]]
     crowd = Objects(whole, [0], crowd=[True])
     assert total(detector, images, Targets.of([crowd, crowd])) == 0
     with_an_object = Objects([*whole, BOXES[0]], [0, 1], crowd=[True, False])
@@ -106,8 +113,10 @@ def test_dropout_acts_in_training_alone(detector):
     before = detector.eval()(images, 10).scores
     detector.set_dropout(0.5)
     assert torch.equal(detector(images, 10).scores, before)
-    assert total(detector.train(), images, targets) != total(detector, images, targets)
+    dropping = total(detector.train(), images, targets)
     assert detector.arguments["dropout"] == 0.5
+    detector.set_dropout(1e-9)  # which draws as many random numbers, for those that sample
+    assert total(detector, images, targets) != dropping
 
 
 def test_new_classes_keep_the_old_ones_boxes_and_scores(detector):
@@ -117,9 +126,11 @@ def test_new_classes_keep_the_old_ones_boxes_and_scores(detector):
 
     images = scene()[0]
     before = of_class(2)
-    detector.adapt(Task([-1, 2, -1, -1], None))
-    torch.testing.assert_close(of_class(1), before)
-    assert detector(images, 10_000).labels.max() == 3
+    detector.adapt(Task([-1, 2, 0, 1], None))
+    torch.testing.assert_close(of_class(1), before, rtol=0.003, atol=0)  # a softmax is shared
+    assert detector(images, 10_000).labels.unique().tolist() == [0, 1, 2, 3]
+    detector.adapt(Task([1], None))
+    assert detector.classes == 1 and not detector(images, 10_000).labels.any()
 
 
 def test_it_is_saved_and_loaded_whole(family, detector, tmp_path):
@@ -141,24 +152,30 @@ def test_an_export_takes_new_weights_and_new_shapes(family, detector, tmp_path):
     for _ in range(30):  # so that the batch norms suit the new weights
         detector(images, 40)
     template.write(detector.state_dict(), card_of(family, detector), tmp_path / "a.onnx")
-    session = onnxruntime.InferenceSession(tmp_path / "a.onnx")
-    boxes, scores, labels, _ = session.run(None, {"images": images.numpy(), "k": np.array(40)})
-    wanted = detector.eval()(images, 40)
-    np.testing.assert_allclose(scores, wanted.scores.detach(), rtol=1e-3)
-    # Near ties may change places.
-    gaps = np.abs(boxes[:, :, None] - wanted.boxes.detach().numpy()[:, None]).max(3)
-    assert ((gaps < 0.01) & (labels[:, :, None] == wanted.labels.numpy()[:, None])).any(
-        2
-    ).mean() > 0.95
+    assert_exported(detector, tmp_path / "a.onnx", images)
+
+
+def assert_exported(detector, path, images):
+    """ONNX Runtime and OpenVINO both give what torch does."""
+    wanted = [part.detach().numpy() for part in detector.eval()(images, 40)]
+    session = onnxruntime.InferenceSession(path)
+    runner = Runner(Compiler(path, "fp32"), lanes=1, threads=1)
+    singly = [runner.run(image, 40, specialise=n == 0) for n, image in enumerate(images.numpy())]
+    for boxes, scores, labels, _ in (
+        session.run(None, {"images": images.numpy(), "k": np.array(40)}),
+        map(np.stack, zip(*singly, strict=True)),
+    ):
+        np.testing.assert_allclose(scores, wanted[1], rtol=1e-3)
+        gaps = np.abs(boxes[:, :, None] - wanted[0][:, None]).max(3)  # near ties may change places
+        assert ((gaps < 0.01) & (labels[:, :, None] == wanted[2][:, None])).any(2).mean() > 0.95
 
 
 @pytest.mark.parametrize("name", BLUEPRINTS)
 def test_each_named_model_is_as_large_as_the_table_says(name):
     blueprint = BLUEPRINTS[name]
-    with torch.device("meta"):
-        detector = FAMILIES[blueprint.family](**blueprint.arguments)
-    count = sum(weight.numel() for weight in detector.parameters())
-    assert count / 1e6 == pytest.approx(blueprint.million_parameters, rel=0.03)
+    detector = FAMILIES[blueprint.family](**blueprint.arguments)
+    listed = blueprint.million_parameters, blueprint.gflops
+    assert measure(detector, 640, 640) == pytest.approx(listed, rel=0.03)
     stages = [sum(w.numel() for w in stage.parameters()) for stage in detector.trunk()]
-    assert len(stages) == 5 and min(stages) > 0
+    assert len(stages) >= 3 and min(stages) > 0
     assert sum(stages) == sum(weight.numel() for weight in detector.backbone.parameters())

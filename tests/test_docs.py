@@ -1,4 +1,5 @@
 import re
+import runpy
 import shutil
 from pathlib import Path
 
@@ -6,8 +7,12 @@ import pytest
 from labelled import FORMATS, edit
 from pictures import RED, cells, save
 
+import boxsight
+from boxsight import losses, ops
+
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+GUIDE = sorted(ROOT.glob("docs/guide/*.md"))
 EXAMPLE = re.compile(r"```python\n(.*?)```", re.DOTALL)
 
 
@@ -26,7 +31,28 @@ def test_the_examples_run(page, colour_weights, tmp_path, monkeypatch, capsys):
     assert re.search("1 red|'red': 1|'missed'", capsys.readouterr().out)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [p for p in GUIDE if p.stem != "README"], ids=lambda p: p.name)
+def test_the_guides_examples_hold(page):
+    code = "\n".join(EXAMPLE.findall(page.read_text(encoding="utf-8")))
+    assert "assert " in code
+    exec(code, {})
+
+
+def test_the_guides_figures_are_those_that_its_script_draws(tmp_path):
+    runpy.run_path(ROOT / "docs/guide/figures.py")["draw_all"](tmp_path)
+    shown = {name for p in GUIDE for name in re.findall(r"\(images/(.+?)\)", p.read_text("utf-8"))}
+    assert shown == {path.name for path in tmp_path.iterdir()}
+
+
+def test_the_guide_has_every_public_name_and_no_other():
+    text = "".join(page.read_text("utf-8") for page in GUIDE)
+    modules = {"ops": ops, "losses": losses, "geometry": boxsight.geometry, "boxsight": boxsight}
+    for module, name in re.findall(rf"\b({'|'.join(modules)})\.(?!md|jpg|losses)(\w+)", text):
+        assert name in modules[module].__all__
+    assert [name for name in ops.__all__ + losses.__all__ if name not in text] == []
+
+
+@pytest.mark.parametrize("page", PAGES + GUIDE, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, heading in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text("utf-8")):
         path = page.parent / target if target else page

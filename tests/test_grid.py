@@ -37,7 +37,9 @@ def test_with_one_anchor_the_better_fit_keeps_the_cell():
 def test_decoding_the_targets_gives_back_the_objects(seed):
     torch.manual_seed(seed)
     objects = Objects(random_boxes(6, side=150), torch.randint(3, (6,)))
-    grid = ops.encode_grid(ops.Targets.of([objects]), ops.Level(12, 15, 16), torch.rand(6, 2) * 80, 3)
+    grid = ops.encode_grid(
+        ops.Targets.of([objects]), ops.Level(12, 15, 16), torch.rand(6, 2) * 80, 3
+    )
     boxes, scores = (part[0] for part in ops.decode_grid(grid, 16))
     rows, labels = scores.nonzero().T
     found, wanted = np.argsort(boxes[rows, 0].numpy()), np.argsort(objects.boxes[:, 0])

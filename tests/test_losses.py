@@ -42,7 +42,9 @@ def test_log_cosh_is_finite_at_a_large_error():
 
 def assert_same_with_gradients(ours, theirs, inputs):
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-5)
-    gradients = (torch.autograd.grad(one.sum(), inputs, retain_graph=True) for one in (ours, theirs))
+    gradients = (
+        torch.autograd.grad(one.sum(), inputs, retain_graph=True) for one in (ours, theirs)
+    )
     torch.testing.assert_close(*gradients, rtol=1e-4, atol=1e-5)
 
 

@@ -30,7 +30,7 @@ def test_pooling_rounds_a_box_to_cells_and_aligning_does_not():
     def cut(operator, side):
         return operator(columns, torch.tensor([[[0, 0, side, side]]]), 1, 32).item()
 
-    assert 665 / 32 == pytest.approx(20.78, abs=0.005) and 665 - 20 * 32 == 25
+    assert pytest.approx(20.78, abs=0.005) == 665 / 32 and 665 - 20 * 32 == 25
     assert cut(ops.roi_pool, 665) == cut(ops.roi_pool, 20 * 32)
     assert cut(ops.roi_align, 665) == pytest.approx(665 / 32 / 2)
 

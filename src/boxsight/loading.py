@@ -21,7 +21,12 @@ _log = logging.getLogger("boxsight")
 _converting = threading.Lock()  # torch's exporter keeps state for the whole process
 
 
-def load(model: str | os.PathLike[str] = DEFAULT_MODEL, precision: Precision = "auto", *, proposals: bool = False) -> Model:
+def load(
+    model: str | os.PathLike[str] = DEFAULT_MODEL,
+    precision: Precision = "auto",
+    *,
+    proposals: bool = False,
+) -> Model:
     """Load a model by name, from a YOLOv5 `.pt`, or from a Hugging Face id or folder.
 
     The first load of a checkpoint converts it, which needs the `torch` extra. Later loads read
@@ -47,7 +52,7 @@ def load(model: str | os.PathLike[str] = DEFAULT_MODEL, precision: Precision = "
 
 
 def load_torch(model: str | os.PathLike[str]) -> tuple["Detector", Card]:
-    """A model as a torch module, in eval mode, and its card. It takes all that `load` does but ONNX."""
+    """Any model but an ONNX file, as a torch module in eval mode, and its card."""
     disable_telemetry()
     try:
         from boxsight.weights.checkpoints import open_checkpoint

@@ -35,6 +35,7 @@ class Trainable(Detector):
 
     arguments: dict[str, Any]  # the keywords that build it as it is now, in JSON's types
     recipe: Mapping[str, float]  # where it departs from the default recipe
+    bf16_safe = True  # whether its export may run in bf16 unasked
     frozen: ClassVar[int] = 0  # how many of its pretrained layers a small dataset leaves alone
 
     @abstractmethod

@@ -10,4 +10,11 @@ from boxsight.detectors.ssd import Ssd
 from boxsight.detectors.yolo_grid import YoloGrid
 from boxsight.detectors.yolov5 import YoloV5
 
-FAMILIES: dict[str, Callable[..., Trainable]] = {"sight": Sight, "yolov5": YoloV5, "sliding-window": SlidingWindow, "yolo-grid": YoloGrid, "ssd": Ssd, "faster-rcnn": FasterRcnn,}
+FAMILIES: dict[str, Callable[..., Trainable]] = {
+    "sight": Sight,
+    "yolov5": YoloV5,
+    "sliding-window": SlidingWindow,
+    "yolo-grid": YoloGrid,
+    "ssd": Ssd,
+    "faster-rcnn": FasterRcnn,
+}

@@ -66,6 +66,9 @@ class FasterRcnn(Trainable):
         self.anchors = AnchorSet(anchors, [*self.strides, 64])
         self.rpn = RegionProposalNetwork(width, self.anchors.per_cell[0])
         self.cut = _roi_operator(roi, half_pixel=not torchvision)
+        self.bf16_safe = (
+            roi != "pool"
+        )  # OpenVINO's would number the cells in bf16, which ends at 256
         self.dropout = nn.Dropout2d()
         self.hidden = nn.Sequential(
             nn.Linear(width * bins**2, 4 * width),
@@ -76,7 +79,7 @@ class FasterRcnn(Trainable):
         self.class_head = predictor(nn.Linear(4 * width, 1 + classes))
         self.box_head = predictor(nn.Linear(4 * width, 4 * classes))
         self.recipe = (
-            {"lr0": 0.0001, "trunk_lr": 0.2} if torchvision else {"lr0": 0.002, "trunk_lr": 0.2}
+            {"lr0": 0.0001, "trunk_lr": 0.2} if torchvision else {"lr0": 0.004, "trunk_lr": 0.15}
         )
         self.arguments = {
             "backbone": backbone,
@@ -111,7 +114,7 @@ class FasterRcnn(Trainable):
 
     def propose(self, images: Tensor, count: int = 300) -> Proposals:
         """The first stage alone: each image's `count` likeliest regions."""
-        return _propose(self._first_stage(images)[1], images, torch.sym_max(count, 1000), count)
+        return _propose(self._first_stage(images)[1], images, 1000 + count, count)
 
     def proposer(self) -> Detector:
         return _Proposer(self)
@@ -134,7 +137,8 @@ class FasterRcnn(Trainable):
         own = offsets[positive, labels[positive]]
         return {
             **proposal_loss(scored, targets, name),
-            "box": offset_loss(name, own, regions[positive], boxes[positive]).sum() / labels.numel(),
+            "box": offset_loss(name, own, regions[positive], boxes[positive]).sum()
+            / labels.numel(),
             "class": cross_entropy(logits, labels - BACKGROUND).mean(),
         }
 

@@ -67,7 +67,7 @@ class SlidingWindow(Trainable):
         self.hidden, self.dropout = to_convolutional(dense, patch), nn.Dropout2d()
         self.class_head = predictor(nn.Conv2d(2 * width, 1 + classes, 1), [0.0, *[RARE] * classes])
         self.box_head = predictor(nn.Conv2d(2 * width, 4, 1))
-        self.recipe = {"lr0": 0.002, "trunk_lr": 0.15 if backbone else 1.0}
+        self.recipe = {"lr0": 0.002, "trunk_lr": 0.15} if backbone else {"lr0": 0.005}
         self.arguments = {
             "backbone": backbone,
             "width": width,
@@ -82,19 +82,19 @@ class SlidingWindow(Trainable):
         return best_candidates(decode_offsets(offsets, windows), logits.softmax(2)[..., 1:], k)
 
     def loss(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:
-        """Every window is a crop to learn from, but only the hardest of the background ones count."""
+        """Every window is a crop to learn from, but of the background only the hardest count."""
         logits, offsets, windows = self.windows(images)
         wanted = anchor_targets(windows, targets, high=0.55, low=0.45)
         return multibox_loss(logits, offsets, windows, wanted, self.arguments["box_loss"])
 
     def classify(self, pixels: Tensor) -> Tensor:
-        """Logits and then offsets, (B, 1 + C + 4, rows, columns), of each window of (B, 3, H, W)."""
+        """Each window's logits and offsets: (B, 3, H, W) gives (B, 1 + C + 4, rows, columns)."""
         (features,) = self.backbone(pixels.permute(0, 2, 3, 1))
         hidden = self.dropout(self.hidden(features))
         return torch.cat([self.class_head(hidden), self.box_head(hidden)], 1)
 
     def pyramid(self, images: Tensor) -> list[tuple[Tensor, float]]:
-        """Each level's pixels (B, 3, h, w), and how many of the image's pixels one of them spans."""
+        """Each level's pixels (B, 3, h, w), and how many of the image's one of them spans."""
         first, last = self.arguments["levels"]
         whole = images.permute(0, 3, 1, 2).float()
         size = [side * 23 // 32 for side in whole.shape[2:]]  # about 1 / sqrt(2), in whole pixels
@@ -131,14 +131,18 @@ class SlidingWindow(Trainable):
         margin = (self.window - self.stride) // 2
         rows, boxes = [], []
         for pixels, scale in self.pyramid(images):
-            pixels = functional.pad(pixels, (margin, margin + self.stride - 1) * 2, value=PADDING[0])
+            pixels = functional.pad(
+                pixels, (margin, margin + self.stride - 1) * 2, value=PADDING[0]
+            )
             if one_by_one:
                 outputs = slide_windows(self.classify, pixels, self.window, self.stride)
             else:
                 outputs = self.classify(pixels)
             rows.append(by_anchor(outputs, outputs.shape[1]))
             square = torch.full((1, 2), _BOX_SIDE * scale, device=images.device)
-            boxes.append(anchor_grid(square, outputs.shape[2], outputs.shape[3], self.stride * scale))
+            boxes.append(
+                anchor_grid(square, outputs.shape[2], outputs.shape[3], self.stride * scale)
+            )
         logits, offsets = torch.cat(rows, 1).split([1 + self.classes, 4], 2)
         return logits, offsets, torch.cat(boxes)
 

@@ -17,15 +17,27 @@ from boxsight.nn.backbone import Backbone
 from boxsight.nn.blocks import conv_block
 from boxsight.nn.heads import RARE, by_anchor, keep_outputs, predictor
 from boxsight.nn.necks import FeaturePyramid
-from boxsight.ops import Level, Targets, decode_grid, encode_grid, encode_offsets
+from boxsight.ops import (
+    BACKGROUND,
+    Level,
+    Targets,
+    assign_by_iou,
+    decode_grid,
+    encode_grid,
+    encode_offsets,
+)
 from boxsight.ops.candidates import Candidates, best_candidates
 from boxsight.ops.offsets import MOST_GROWTH
 
 _BOX_GAIN = 5.0  # the paper's
+_FOUND = 0.5  # the IoU
 
 
 class YoloGrid(Trainable):
-    """A cell is `stride` px square. `box_loss` takes the place of the cell loss's own box terms."""
+    """A cell is `stride` px square.
+
+    A `box_loss` of `mse` is the cell loss's own box terms, and any other takes their place.
+    """
 
     frozen = 2
 
@@ -48,14 +60,14 @@ class YoloGrid(Trainable):
         self.hidden = nn.Sequential(conv_block(width, width), nn.Dropout2d())
         outputs = self.anchors.per_cell[0] * (5 + classes)
         self.head = predictor(nn.Conv2d(width, outputs, 1), [RARE / 2, *[0.0] * (4 + classes)])
-        self.recipe = {"lr0": 0.003, "trunk_lr": 0.15}
+        self.recipe = {"lr0": 0.005, "trunk_lr": 0.15}
         self.arguments = {
             "backbone": backbone,
             "width": width,
             "stride": stride,
             "anchors": self.anchors.shapes,
             "cell_loss": cell_loss,
-            "box_loss": box_loss,
+            "box_loss": box_loss or ("mse" if cell_loss == "squared" else "ciou"),
             "classes": classes,
         }
         self.set_dropout(dropout)
@@ -79,15 +91,17 @@ class YoloGrid(Trainable):
         cell_loss = logistic_cell_loss if logistic else squared_cell_loss
         terms = cell_loss(torch.cat(parts, -1), comparable)
 
-        box = _BOX_GAIN * terms[..., 1:5]
-        if name := self.arguments["box_loss"]:
-            predicted, true = (decode_grid(one, self.stride)[0] for one in (grid, wanted))
-            true = true[taken.flatten(1)]
+        boxes, box = decode_grid(grid, self.stride)[0], _BOX_GAIN * terms[..., 1:5]
+        if (name := self.arguments["box_loss"]) != "mse":
+            true = decode_grid(wanted, self.stride)[0][taken.flatten(1)]
             # With the true box as the anchor, the offsets are the errors.
-            box = offset_loss(name, encode_offsets(predicted[taken.flatten(1)], true), true, true)
-        counted = taken | ~targets.ignored_cells(*level).view(*taken.shape[:3], 1)
+            box = offset_loss(name, encode_offsets(boxes[taken.flatten(1)], true), true, true)
+        # A neighbour that has found an object is not punished for it, though that is not its job.
+        owners = assign_by_iou(boxes, targets.boxes, _FOUND, crowd=targets.ignored)
+        counted = taken | (owners == BACKGROUND).view_as(taken)
         losses = {"box": box, "object": terms[..., 0] * counted, "class": terms[..., 5:]}
-        return {part: loss.sum() / taken.sum().clamp(min=len(taken)) for part, loss in losses.items()}
+        objects = taken.sum().clamp(min=len(taken))
+        return {part: loss.sum() / objects for part, loss in losses.items()}
 
     def trunk(self) -> list[nn.Module]:
         return self.backbone.stages()

@@ -30,17 +30,17 @@ def _sight(backbone: str, width: int, depth: int, parameters: float, gflops: flo
 
 
 BLUEPRINTS = {
-    "sight-n": _sight(_SMALL, 64, 1, 1.8, 1),
-    "sight-s": _sight("mobilenetv3_large_100.ra_in1k", 96, 2, 4.7, 1),
-    "sight-m": _sight("resnet50.a1_in1k", 128, 2, 27, 1),
+    "sight-n": _sight(_SMALL, 64, 1, 1.8, 6.4),
+    "sight-s": _sight("mobilenetv3_large_100.ra_in1k", 96, 2, 4.7, 13.7),
+    "sight-m": _sight("resnet50.a1_in1k", 128, 2, 27, 86),
     "sliding-window": Blueprint(
-        "sliding-window", {"width": 48}, 0.1, 1, NmsRule(0.4, True, 0.4), conf=0.5
+        "sliding-window", {"width": 48}, 0.094, 11.7, NmsRule(0.4, True, 0.4), conf=0.5
     ),
     "yolo-grid": Blueprint(
         "yolo-grid",
         {"backbone": _SMALL, "width": 128, "stride": 16, "anchors": 3},
         1.7,
-        1,
+        4.1,
         NmsRule(0.45, True, 0.5),
         conf=0.25,
     ),
@@ -48,15 +48,15 @@ BLUEPRINTS = {
         "ssd",
         {"backbone": _SMALL, "width": 64, "anchors": [[16, 16], [23, 23], [26, 14], [14, 26]]},
         1.6,
-        1,
+        4.0,
         NmsRule(0.45, True, 0.45),
         conf=0.4,
     ),
     "faster-rcnn": Blueprint(
         "faster-rcnn",
         {"backbone": _SMALL, "width": 64, "bins": 5, "anchors": [[24, 24], [34, 17], [17, 34]]},
-        2,
-        1,
+        2.0,
+        4.7,
         NmsRule(0.5, False, 0.5),
         conf=0.5,
     ),

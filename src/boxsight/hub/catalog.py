@@ -33,7 +33,9 @@ def _yolov5(size: str, parameters: float, gflops: float, ap: float) -> Entry:
     return Entry(name, "yolov5", f"{name}.pt", "GPL-3.0", *figures, _YOLOV5_SHA256.get(size))
 
 
-def _torchvision(name: str, file: str, parameters: float, gflops: float, pixels: int, ap: float) -> Entry:
+def _torchvision(
+    name: str, file: str, parameters: float, gflops: float, pixels: int, ap: float
+) -> Entry:
     figures, sha256 = (parameters, gflops, pixels, ap), file.rpartition("-")[2]
     return Entry(name, "torchvision", f"{file}.pth", "not stated", *figures, sha256)
 

@@ -64,7 +64,9 @@ def locate(model: str | os.PathLike[str]) -> Checkpoint:
         return Checkpoint(path)
     if entry and entry.host != "huggingface":
         return Checkpoint(fetch_file(entry.host, entry.address, entry.sha256))
-    if entry := entry or next((e for e in CATALOG.values() if e.address == name and "/" in name), None):
+    if entry := entry or next(
+        (e for e in CATALOG.values() if e.address == name and "/" in name), None
+    ):
         return Checkpoint(fetch_huggingface(entry.address, settled=True), entry.licence)
     if name.lower() in BLUEPRINTS:
         raise ModelError(f"it has to be trained first: boxsight train DATASET --model {name}")

@@ -137,13 +137,10 @@ def _keep_regions_exact(network: Any) -> None:
     """In bf16, a region's corners would move by pixels on their way to be cut from a map.
 
     OpenVINO leaves in float32 only what leads from a convolution to an output, so they become one.
-    Its RoI pooling takes its regions in the type of its map, so that must be float32 as a whole.
     """
     for node in network.get_ops():
-        if node.get_type_name() == "ROIAlign":
+        if node.get_type_name() in ("ROIAlign", "ROIPooling"):
             network.add_outputs(node.input_value(1))
-        elif node.get_type_name() == "ROIPooling":
-            network.add_outputs(node.output(0))
 
 
 def _keep(path: Path, content: bytes | memoryview) -> None:

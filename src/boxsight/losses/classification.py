@@ -49,7 +49,7 @@ def hard_negatives(
 ) -> Tensor:
     """A mask of the negatives with the largest `errors`: `ratio` for each positive in their row.
 
-    All are (..., N). A row keeps `least` even if it has no positive, so that an empty image teaches.
+    All are (..., N). A row keeps `least` even with no positive, so that an empty image teaches.
 
     >>> positive = torch.tensor([True, False, False, False])
     >>> hard_negatives(torch.tensor([9.0, 1, 3, 2]), positive, ~positive, ratio=2).tolist()

@@ -33,7 +33,7 @@ class AnchorSet:
         self.per_cell = [len(level) for level in self.shapes]
 
     def fit(self, shapes: Tensor | None) -> list[str]:
-        """If only a number was given, cluster objects' `shapes` (M, 2). Gives notes for the user."""
+        """If only a number was given, cluster objects' `shapes` (M, 2). Gives notes to show."""
         if not self._to_fit or shapes is None:
             return []
         fitted = fit_anchors(shapes, self.per_cell[0], self._strides)

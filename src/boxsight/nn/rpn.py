@@ -16,6 +16,7 @@ from boxsight.ops import IGNORED, Targets, anchor_targets, sample_anchors
 from boxsight.ops.offsets import SSD_WEIGHTS
 
 _SAMPLES = 256  # anchors an image, of which up to half are positive
+_GAIN = 4.0  # most of a sample is easy background, which would leave the box head all the say
 
 
 class Scored(NamedTuple):
@@ -54,6 +55,6 @@ def proposal_loss(scored: Scored, targets: Targets, box_loss: BoxLoss) -> dict[s
     offsets = torch.cat(scored.offsets, 1)[images, rows] * logits.new_tensor(SSD_WEIGHTS)
     misses = offset_loss(box_loss, offsets, anchors[rows], boxes[images, rows])
     return {
-        "rpn_box": misses.sum() / labels.numel(),
-        "rpn_object": (errors * (labels != IGNORED)).mean(),
+        "rpn_box": _GAIN * misses.sum() / labels.numel(),
+        "rpn_object": _GAIN * (errors * (labels != IGNORED)).mean(),
     }

@@ -1,6 +1,7 @@
 """SSD300's body: VGG-16 with its dense layers made convolutions, and four small stages after it."""
 
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +12,7 @@ _MEAN = (0.48235 * 255, 0.45882 * 255, 0.40784 * 255)
 
 
 class SsdVgg(nn.Module):
-    """Takes uint8 images (B, H, W, 3), and gives six maps: 38, 19, 10, 5, 3 and 1 cells at 300 px."""
+    """Takes uint8 images (B, H, W, 3), and gives maps of 38, 19, 10, 5, 3 and 1 cells at 300 px."""
 
     channels = (512, 1024, 512, 256, 256, 256)
     strides = (8, 16, 32, 64, 100, 300)
@@ -45,11 +46,13 @@ class SsdVgg(nn.Module):
         )
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        below, beside = (torch.sym_max(_SIDE - side, 0) for side in images.shape[1:3])
-        maps = [functional.pad(images - self.mean, (0, 0, 0, beside, 0, below)).permute(0, 3, 1, 2)]
+        lack: list[Any] = [torch.sym_max(_SIDE - side, 0) for side in images.shape[1:3]]
+        maps = [
+            functional.pad(images - self.mean, (0, 0, 0, lack[1], 0, lack[0])).permute(0, 3, 1, 2)
+        ]
         for block in self.blocks:
             maps.append(block(maps[-1]))
-        # The first map's values are far larger than the others', so it is scaled to a learnt length.
+        # The first map's values are far larger than the others', so they get a learnt length.
         return [functional.normalize(maps[3]) * self.gain[:, None, None], *maps[4:]]
 
     def spacings(self, maps: list[Tensor]) -> list[float | tuple[float, float]]:

@@ -3,7 +3,7 @@
 Shape letters: B images, N locations, C classes, K candidates.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -20,9 +20,9 @@ class Candidates(NamedTuple):
 
 def top_k(values: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """The `k` largest of each row of (B, N), or all N if that is fewer, with their indices."""
-    count = torch.sym_min(k, values.shape[1])
+    count: Any = torch.sym_min(k, values.shape[1])
     if isinstance(count, torch.SymInt):
-        # As a new symbol: reasoning about the minimum in every later shape doubles an export's time.
+        # A new symbol: carrying the minimum into every later shape doubles an export's time.
         count = torch.scalar_tensor(count, dtype=torch.long).item()
         torch._check(count >= 2)
         torch._check(count <= values.shape[1])

@@ -1,7 +1,7 @@
 """Grid YOLO's code for a scene: the cell that holds an object's centre describes it.
 
 A grid is (B, rows, columns, A, 5 + C). Each anchor of each cell has `p, x, y, h, w, c1 ... cn`:
-whether there is an object, its centre from 0 to 1 within the cell, its size in cells, and its class.
+whether there is an object, its centre from 0 to 1 in the cell, its size in cells, and its class.
 """
 
 import torch

@@ -63,7 +63,7 @@ def anchor_targets(
 
 
 def best_free_anchors(fit: Tensor) -> tuple[Tensor, Tensor]:
-    """Pair objects with anchors one to one, the best `fit` (G, N) first: their two lists of indices.
+    """Pair objects with anchors one to one, the best `fit` (G, N) first: two lists of indices.
 
     An object that fits no free anchor at all is left out. `fit` is overwritten.
     """

@@ -34,7 +34,7 @@ def propose_regions(
     iou: float = 0.7,
     least_side: float = 1e-3,
 ) -> Proposals:
-    """Keep each map's best `before`, decode, clip, drop the tiny, run NMS, and keep the best `after`.
+    """Take each map's best `before`; decode, clip, drop the tiny, run NMS; keep the best `after`.
 
     For each map there are objectness `logits` (B, N), `offsets` (B, N, 4) with weights of 1, and
     `anchors` (N, 4). `image` is the height and the width to clip to.

@@ -26,7 +26,7 @@ def roi_pool(
     """Round each region down to whole cells, split it into bins, and take each bin's maximum.
 
     `disjoint` bins share no cell, unless there are fewer cells than bins, and x2 and y2 are edges,
-    as in every other box. Under `torchvision`'s rule bins overlap, corners round to the nearest cell,
+    as in any box. Under `torchvision`'s rule bins overlap, corners round to the nearest cell,
     and x2 and y2 are the last cells.
 
     >>> features = torch.arange(64.0).view(1, 1, 8, 8)
@@ -34,7 +34,11 @@ def roi_pool(
     [[34.0, 38.0], [58.0, 62.0]]
     """
     check_choice("rule", rule, PoolRule)
-    features, rois, (height, width) = _at_least_float(features), _numbered(regions, features), _pair(size)
+    features, rois, (height, width) = (
+        _at_least_float(features),
+        _numbered(regions, features),
+        _pair(size),
+    )
     if rule == "torchvision":
         patches = torchvision.ops.roi_pool(features, rois.to(features), (height, width), 1 / stride)
     else:
@@ -118,7 +122,9 @@ def _numbered(regions: Tensor, features: Tensor) -> Tensor:
         numbers = regions[:, 0]
         if torch.compiler.is_exporting() or ((numbers >= 0) & (numbers < len(features))).all():
             return regions
-        raise ValueError(f"the regions' first column must be an image from 0 to {len(features) - 1}")
+        raise ValueError(
+            f"the regions' first column must be an image from 0 to {len(features) - 1}"
+        )
     if regions.ndim != 3 or regions.shape[2] != 4 or regions.shape[0] != features.shape[0]:
         raise ValueError(f"regions must be (B, R, 4) or (K, 5), not {tuple(regions.shape)}")
     images = torch.arange(regions.shape[0], device=regions.device).to(regions)[:, None, None]

@@ -78,7 +78,13 @@ def prepare(
     )
     for line in [*splits.notes, *notes]:
         tell(line)
-    card = replace(card, arguments=detector.arguments, class_names=train.class_names, resize=resize)
+    card = replace(
+        card,
+        arguments=detector.arguments,
+        class_names=train.class_names,
+        resize=resize,
+        bf16_safe=detector.bf16_safe,
+    )
     return Job(plan, dataset, splits, detector, card)
 
 

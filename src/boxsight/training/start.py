@@ -31,7 +31,10 @@ def starting_model(options: Options) -> tuple[Trainable, Card]:
     if not isinstance(detector, Trainable):
         raise ModelError(f"{name}: {_NOT_TRAINABLE}")
     if settings := _settings(card.family, options):
-        weights, detector = detector.state_dict(), FAMILIES[card.family](**card.arguments | settings)
+        weights, detector = (
+            detector.state_dict(),
+            FAMILIES[card.family](**card.arguments | settings),
+        )
         try:
             detector.load_state_dict(weights)
         except RuntimeError as error:

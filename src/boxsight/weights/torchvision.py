@@ -137,7 +137,7 @@ def _renamed(weights: Weights, rules: Mapping[str, Any]) -> Weights:
 
 
 def _with_ordinary_norms(weights: Weights) -> Weights:
-    """torchvision runs the frozen batch norms of its COCO weights with no epsilon; ours have one."""
+    """The frozen batch norms of torchvision's COCO weights have no epsilon, and ours have one."""
     result = dict(weights)
     for name, variance in weights.items():
         norm = name.removesuffix("running_var")
