@@ -60,6 +60,17 @@ def test_a_bad_download_is_not_kept(mirror, colour_weights, name, served, messag
     assert not list(mirror.parent.glob("cache/downloads/*"))
 
 
+def test_torchvisions_files_are_checked_by_the_start_of_their_checksum(mirror, monkeypatch):
+    entry = CATALOG["ssd300-vgg16"]
+    (mirror / entry.address).write_bytes(b"weights")
+    monkeypatch.setenv("BOXSIGHT_TORCHVISION_MIRROR", os.environ["BOXSIGHT_YOLOV5_MIRROR"])
+    with pytest.raises(ModelError, match="wrong checksum"):
+        locate(entry.name)
+    start = hashlib.sha256(b"weights").hexdigest()[:8]
+    monkeypatch.setitem(CATALOG, entry.name, dataclasses.replace(entry, sha256=start))
+    assert locate(entry.name).path.read_bytes() == b"weights"
+
+
 def test_no_network(mirror, monkeypatch):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
