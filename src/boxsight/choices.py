@@ -7,7 +7,9 @@ BoxLoss = Literal[
 ]
 CellLoss = Literal["logistic", "squared"]
 RoiOperator = Literal["align", "align-max", "pool"]
+RadiusRule = Literal["exact", "wide"]
 GridStride = Literal[8, 16, 32]
 
 MOST_ANCHORS = 32  # a cell
+MOST_KEYPOINTS = 1000
 MOST_WIDTH = 2048

@@ -7,7 +7,8 @@ from typing import Any, ClassVar, NamedTuple
 from torch import Tensor, nn
 
 from boxsight.errors import ModelError
-from boxsight.ops.candidates import Candidates
+from boxsight.nn.keypoints import KeypointHead
+from boxsight.ops.candidates import Candidates, gather_rows
 from boxsight.ops.targets import Targets
 
 
@@ -61,3 +62,31 @@ class Trainable(Detector):
         for module in self.modules():
             if isinstance(module, nn.Dropout2d):
                 module.p = chance
+
+
+class WithKeypoints(Trainable):
+    """A family that can learn keypoints too, from the `width` features of an object's cell."""
+
+    keypoint_head: KeypointHead | None
+
+    def set_keypoints(self, points: int) -> None:
+        """Give it a new head for that many keypoints, or none."""
+        self.arguments["points"] = points
+        self.keypoint_head = KeypointHead(self.arguments["width"], points) if points else None
+
+    def with_keypoints(self, found: Candidates, features: Tensor, cells: Tensor) -> Candidates:
+        """`found`, which came from `cells` (B, K) of `features` (B, N, width), with its points."""
+        if self.keypoint_head is None:
+            return found
+        return found._replace(keypoints=self.keypoint_head(gather_rows(features, cells), found.boxes))
+
+    def keypoint_losses(
+        self, features: Tensor, cells: Tensor, boxes: Tensor, weights: Tensor, targets: Targets
+    ) -> dict[str, Tensor]:
+        """`cells` and `weights` (B, G, K) are each object's; `boxes` (B, G, K, 4) theirs."""
+        if self.keypoint_head is None:
+            return {}
+        assert targets.keypoints is not None
+        chosen = gather_rows(features, cells.flatten(1)).view(*cells.shape, -1)
+        truth = targets.keypoints[:, :, None], targets.boxes[:, :, None]
+        return self.keypoint_head.loss(chosen, boxes, *truth, weights)

@@ -3,6 +3,9 @@
 from collections.abc import Callable
 
 from boxsight.detectors.base import Trainable
+from boxsight.detectors.centernet import CenterNet
+from boxsight.detectors.cornernet import CornerNet
+from boxsight.detectors.fcos import Fcos
 from boxsight.detectors.faster_rcnn import FasterRcnn
 from boxsight.detectors.sight import Sight
 from boxsight.detectors.sliding_window import SlidingWindow
@@ -17,4 +20,7 @@ FAMILIES: dict[str, Callable[..., Trainable]] = {
     "yolo-grid": YoloGrid,
     "ssd": Ssd,
     "faster-rcnn": FasterRcnn,
+    "cornernet": CornerNet,
+    "centernet": CenterNet,
+    "fcos": Fcos,
 }

@@ -30,6 +30,7 @@ from boxsight.ops import (
     roi_pool,
     sample_anchors,
 )
+from boxsight.ops.anchors import corner_strides
 from boxsight.ops.candidates import Candidates, best_candidates
 from boxsight.ops.proposals import Proposals
 
@@ -158,8 +159,7 @@ class FasterRcnn(Trainable):
         seen = [*maps, maps[-1][:, :, ::2, ::2]]  # one more, for the largest anchors
         if not self.arguments["torchvision"]:
             return maps, self.rpn(seen, self.anchors.on(seen))
-        height, width = (cells * self.strides[0] for cells in maps[0].shape[2:])
-        strides = [(height // level.shape[2], width // level.shape[3]) for level in seen]
+        strides = corner_strides(seen, self.strides[0])
         return maps, self.rpn(seen, self.anchors.on(seen, strides, offset=0))
 
     def _second_stage(self, maps: list[Tensor], regions: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""Losses. All but `multibox_loss` leave the sum or the mean to their caller."""
+"""Losses. Most give a loss for each element, and leave the sum or the mean to their caller."""
 
 from boxsight.losses.boxes import ciou_loss, diou_loss, giou_loss, iou_loss, offset_loss
 from boxsight.losses.cells import logistic_cell_loss, squared_cell_loss
@@ -11,6 +11,8 @@ from boxsight.losses.classification import (
 )
 from boxsight.losses.multibox import multibox_loss
 from boxsight.losses.regression import huber, log_cosh, mae, mse, quantile, smooth_l1
+from boxsight.losses.classification import heat_map_loss
+from boxsight.losses.embeddings import pull_and_push
 
 __all__ = [
     "binary_cross_entropy",
@@ -21,6 +23,7 @@ __all__ = [
     "giou_loss",
     "hard_negatives",
     "heat_map_focal",
+    "heat_map_loss",
     "huber",
     "iou_loss",
     "log_cosh",
@@ -29,6 +32,7 @@ __all__ = [
     "mse",
     "multibox_loss",
     "offset_loss",
+    "pull_and_push",
     "quantile",
     "smooth_l1",
     "squared_cell_loss",

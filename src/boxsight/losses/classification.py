@@ -59,3 +59,14 @@ def hard_negatives(
     hardest = errors.masked_fill(~negative, -torch.inf).topk(int(quota.max())).indices
     within = torch.arange(hardest.shape[-1], device=errors.device) < quota
     return torch.zeros_like(negative).scatter_(-1, hardest, within) & negative
+
+
+def heat_map_loss(logits: Tensor, heat: Tensor, ignored: Tensor | None = None) -> Tensor:
+    """`heat_map_focal` of maps (B, C, H, W), summed and divided by the number of peaks.
+
+    Cells marked in `ignored` (B, H * W) count only where they are on a hill.
+    """
+    errors = heat_map_focal(logits, heat)
+    if ignored is not None:
+        errors = errors * ((heat > 0) | ~ignored.view_as(heat[:, :1]))
+    return errors.sum() / (heat == 1).sum().clamp(min=len(heat))

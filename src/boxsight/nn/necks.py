@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from torch import Tensor, nn
 from torch.nn import functional
 
-from boxsight.nn.blocks import conv_block
-from boxsight.nn.csp import Bottleneck
+from boxsight.nn.blocks import conv_block, residual
 
 
 class PathAggregation(nn.Module):
@@ -20,8 +19,7 @@ class PathAggregation(nn.Module):
         super().__init__()
 
         def blocks() -> nn.Module:
-            pairs = ((conv_block(width, width), conv_block(width, width)) for _ in range(depth))
-            return nn.Sequential(*(Bottleneck(*pair, add=True) for pair in pairs))
+            return nn.Sequential(*(residual(width) for _ in range(depth)))
 
         self.lateral = nn.ModuleList(conv_block(inputs, width, 1) for inputs in channels)
         finest = nn.Sequential(conv_block(width, width), blocks())
@@ -44,10 +42,11 @@ class FeaturePyramid(nn.Module):
     """Each map gets the sum of the coarser ones, and `width` channels (Lin et al., 2017).
 
     It gives `levels` maps: the finest alone if that is fewer than it takes, and ever coarser ones
-    if more. With `plain` it has no batch norm or activation, as in the paper.
+    if more. With `plain` it has no batch norm or activation, as in the paper. With `mixes`, each
+    sum goes through a block before it is passed down, which lets a fine map see far.
     """
 
-    def __init__(self, channels: Sequence[int], width: int, levels: int, plain: bool = False):
+    def __init__(self, channels: Sequence[int], width: int, levels: int, plain: bool = False, mixes: bool = False) -> None:
         super().__init__()
 
         def conv(inputs: int, size: int) -> nn.Module:
@@ -56,6 +55,7 @@ class FeaturePyramid(nn.Module):
             return conv_block(inputs, width, size)
 
         self.lateral = nn.ModuleList(conv(inputs, 1) for inputs in channels)
+        self.mix = nn.ModuleList(residual(width) if mixes else nn.Identity() for _ in channels[1:])
         self.smooth = nn.ModuleList(conv(width, 3) for _ in channels[:levels])
         # These may come to a single cell, of which a batch norm could take no statistics.
         further = range(levels - len(channels))
@@ -64,7 +64,8 @@ class FeaturePyramid(nn.Module):
     def forward(self, maps: list[Tensor]) -> list[Tensor]:
         maps = [conv(level) for conv, level in zip(self.lateral, maps, strict=True)]
         for index in reversed(range(len(maps) - 1)):
-            maps[index] = maps[index] + functional.interpolate(maps[index + 1], scale_factor=2.0)
+            coarse = self.mix[index](maps[index + 1])
+            maps[index] = maps[index] + functional.interpolate(coarse, scale_factor=2.0)
         maps = [conv(level) for conv, level in zip(self.smooth, maps, strict=False)]
         for number, conv in enumerate(self.coarser):
             maps.append(conv(maps[-1].relu() if number else maps[-1]))

@@ -16,23 +16,36 @@ from boxsight.ops.proposals import propose_regions
 from boxsight.ops.roi import pyramid_rois, roi_align, roi_pool
 from boxsight.ops.targets import Targets
 from boxsight.ops.windows import slide_windows, to_convolutional
+from boxsight.ops.corners import Corners, corner_pool, pair_corners
+from boxsight.ops.heat_maps import find_peaks, gaussian_radius, gaussian_targets
+from boxsight.ops.locations import assign_by_location, centerness, decode_distances, encode_distances
 
 __all__ = [
     "BACKGROUND",
     "IGNORED",
+    "Corners",
     "Level",
     "Targets",
     "anchor_grid",
     "anchor_shapes",
     "anchor_targets",
     "assign_by_iou",
+    "assign_by_location",
+    "centerness",
+    "corner_pool",
+    "decode_distances",
     "decode_grid",
     "decode_offsets",
+    "encode_distances",
     "encode_grid",
     "encode_offsets",
+    "find_peaks",
     "fit_anchors",
+    "gaussian_radius",
+    "gaussian_targets",
     "multibox_anchors",
     "multibox_detection",
+    "pair_corners",
     "propose_regions",
     "pyramid_rois",
     "roi_align",

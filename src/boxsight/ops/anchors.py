@@ -86,3 +86,15 @@ def fit_anchors(shapes: Tensor, count: int, strides: Sequence[float] = (1,)) -> 
         in_cells = different * torch.linspace(0.8, 1.25, count)[:, None, None]
     fitted = kmeans_anchors(in_cells.numpy(), count).shapes
     return torch.tensor(fitted).float() * steps[:, None, None]
+
+
+def cell_centers(like: Tensor, stride: float | tuple[float, float], offset: float = 0.5) -> Tensor:
+    """The x and y (H * W, 2) of each cell of a map (B, C, H, W). The rest is as `anchor_grid`."""
+    point = torch.zeros(1, 2, device=like.device)
+    return anchor_grid(point, like.shape[2], like.shape[3], stride, offset)[:, :2]
+
+
+def corner_strides(maps: Sequence[Tensor], finest: int) -> list[tuple[float, float]]:
+    """torchvision's strides for a pyramid: the input's size over each map's, rounded down."""
+    height, width = (cells * finest for cells in maps[0].shape[2:])
+    return [(height // level.shape[2], width // level.shape[3]) for level in maps]

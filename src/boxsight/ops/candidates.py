@@ -16,6 +16,7 @@ class Candidates(NamedTuple):
     scores: Tensor  # (B, K)
     labels: Tensor  # (B, K): 0 to C - 1
     ceiling: Tensor  # (B,): no candidate that was left out scores more than this
+    keypoints: Tensor | None = None  # (B, K, P, 3): x, y, and the chance that it is there
 
 
 def top_k(values: Tensor, k: int) -> tuple[Tensor, Tensor]:

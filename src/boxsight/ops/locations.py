@@ -1,0 +1,65 @@
+"""FCOS's code: a box as a point's distances to its four sides.
+
+Shape letters: B images, G objects, N locations of all maps.
+"""
+
+import torch
+from torch import Tensor
+
+from boxsight.geometry import box_area, corners_to_center
+from boxsight.ops.candidates import gather_rows
+from boxsight.ops.matching import BACKGROUND, IGNORED, AnchorTargets
+from boxsight.ops.targets import Targets
+
+
+def encode_distances(boxes: Tensor, points: Tensor) -> Tensor:
+    """From `points` (..., 2) to the left, top, right and bottom of `boxes` (..., 4).
+
+    >>> encode_distances(torch.tensor([0, 0, 10, 20]), torch.tensor([2, 5])).tolist()
+    [2, 5, 8, 15]
+    """
+    return torch.cat([points - boxes[..., :2], boxes[..., 2:] - points], -1)
+
+
+def decode_distances(distances: Tensor, points: Tensor) -> Tensor:
+    """The inverse of `encode_distances`."""
+    return torch.cat([points - distances[..., :2], points + distances[..., 2:]], -1)
+
+
+def centerness(distances: Tensor) -> Tensor:
+    """1 at a box's centre, falling to 0 at its edges: (..., 4) gives (...)."""
+    near, far = distances.unflatten(-1, (2, 2)).aminmax(dim=-2)
+    return (near.clamp(min=0) / far).prod(-1).sqrt()
+
+
+@torch.no_grad()
+def assign_by_location(
+    points: Tensor, strides: Tensor, targets: Targets, radius: float = 1.5, reach: float = 8.0
+) -> AnchorTargets:
+    """The class and the box of each of `points` (N, 2), whose maps have `strides` (N,).
+
+    A point takes a box that it is in, if it is within `radius` cells of the centre, and its map is
+    the finest on which the furthest side is within `reach` cells. Of several it takes the smallest.
+    A box that is too thin to hold any point takes the nearest on the map that suits it.
+    """
+    finest, coarsest = strides == strides.min(), strides == strides.max()
+    least, most = reach / 2 * strides * ~finest, torch.where(coarsest, torch.inf, reach * strides)
+    x, y = points.T.contiguous()
+    owners = torch.full((len(targets.boxes), len(points)), BACKGROUND, device=points.device)
+    for own, boxes, real, ignored in zip(
+        owners, targets.boxes, targets.real, targets.ignored, strict=True
+    ):
+        cx, cy, width, height = corners_to_center(boxes).T[..., None]  # each (G, 1)
+        across, down = (x - cx).abs(), (y - cy).abs()  # (G, N)
+        inside = (across < width / 2) & (down < height / 2)
+        own.masked_fill_(inside[ignored].any(0), IGNORED)
+        furthest = torch.maximum(across + width / 2, down + height / 2)
+        suits, away = (least < furthest) & (furthest <= most), torch.maximum(across, down)
+        claims = inside & suits & (away < radius * strides) & real[:, None]
+        left_out = (real & ~claims.any(1)).nonzero()[:, 0]
+        claims[left_out, away[left_out].masked_fill(~suits[left_out], torch.inf).argmin(1)] = True
+        taken = claims.any(0).nonzero()[:, 0]
+        own[taken] = torch.where(claims[:, taken], box_area(boxes)[:, None], torch.inf).argmin(0)
+    rows = owners.clamp(min=0)
+    labels = torch.where(owners < 0, owners, targets.labels.gather(1, rows))
+    return AnchorTargets(labels, gather_rows(targets.boxes, rows))
