@@ -6,6 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from boxsight.errors import ModelError
+from boxsight.objects import KeypointLayout
 
 FORMAT_VERSION = 1
 METADATA_KEY = "boxsight"
@@ -50,6 +51,7 @@ class Card:
     conf: float
     licence: str
     bf16_safe: bool = True  # whether `auto` precision may use bf16
+    keypoints: KeypointLayout | None = None
     format_version: int = FORMAT_VERSION
 
     def to_json(self) -> str:

@@ -15,7 +15,7 @@ from boxsight.inference.model import Model
 from boxsight.privacy import disable_telemetry
 
 if TYPE_CHECKING:
-    from boxsight.detectors.base import Detector
+    from boxsight.detectors.base import Trainable
 
 _log = logging.getLogger("boxsight")
 _converting = threading.Lock()  # torch's exporter keeps state for the whole process
@@ -51,7 +51,7 @@ def load(
         raise ModelError(f"{model}: {reason(error)}") from error
 
 
-def load_torch(model: str | os.PathLike[str]) -> tuple["Detector", Card]:
+def load_torch(model: str | os.PathLike[str]) -> tuple["Trainable", Card]:
     """Any model but an ONNX file, as a torch module in eval mode, and its card."""
     disable_telemetry()
     try:

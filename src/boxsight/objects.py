@@ -20,6 +20,15 @@ _COLUMNS = {
 _PRINTED_ROWS = 20
 
 
+@dataclass(frozen=True)
+class KeypointLayout:
+    """What an object's points are."""
+
+    names: tuple[str, ...]
+    flip: tuple[int, ...] | None = None  # which point each becomes in a mirrored image
+    skeleton: tuple[tuple[int, int], ...] = ()  # pairs of points to join, from 0
+
+
 class Object(NamedTuple):
     """One object, in plain Python values."""
 
@@ -45,11 +54,14 @@ class Objects:
     boxes: NDArray[np.float32]  # (N, 4): x1, y1, x2, y2 in pixels
     labels: NDArray[np.int64]  # (N,): indices into class_names
     scores: NDArray[np.float32] | None = None  # (N,)
-    keypoints: NDArray[np.float32] | None = None  # (N, P, 3): x, y, visibility
+    keypoints: NDArray[np.float32] | None = (
+        None  # (N, P, 3): x, y, and a visibility flag or a chance
+    )
     crowd: NDArray[np.bool_] | None = None  # (N,)
     difficult: NDArray[np.bool_] | None = None  # (N,): as Pascal VOC marks them
     areas: NDArray[np.float32] | None = None  # (N,): of the mask, where a dataset gives one
     class_names: tuple[str, ...] = ()
+    skeleton: tuple[tuple[int, int], ...] = ()  # pairs of keypoints to join in a drawing
 
     def __post_init__(self) -> None:
         count = len(self.boxes)

@@ -53,7 +53,7 @@ def score_model(
     tick: Callable[[], object] = lambda: None,
 ) -> Evaluation:
     findings = copy.deepcopy(dataset.findings)
-    split, table, notes = predict(model, split, scoring, findings, tick)
+    split, table, notes = predict(model, split, scoring, findings, tick, dataset.keypoints)
     split, table = _as_one_class(split, table) if scoring.single_cls else (split, table)
     return Evaluation(
         split, table, model=model.name, data=str(dataset.path), notes=notes, findings=findings

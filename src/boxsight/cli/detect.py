@@ -72,7 +72,8 @@ def detect(
     make_rules(options, detector.card)  # a wrong class name should not leave an empty run behind
 
     started = time.perf_counter()
-    with DetectRun(images, saving, style) as run, progress(len(images), "images") as bar:
+    points = layout.names if (layout := detector.card.keypoints) else ()
+    with DetectRun(images, saving, style, points) as run, progress(len(images), "images") as bar:
 
         def finish(found: Detections) -> None:
             run.save_files(found)

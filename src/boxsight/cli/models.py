@@ -60,6 +60,7 @@ def _describe(model: str) -> None:
     detector, card = (None, load(model).card) if is_graph(model) else load_torch(model)
     height, width = place(1, 1, card.resize).canvas
     facts = {"family": card.family, "classes": some_of(card.class_names)}
+    facts |= {"keypoints": some_of(card.keypoints.names)} if card.keypoints else {}
     facts |= {name.replace("_", "-"): value for name, value in family_settings(card).items()}
     facts |= {"input": f"{width}x{height} for a square image", "licence": card.licence}
     if detector is None:

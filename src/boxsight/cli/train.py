@@ -42,7 +42,7 @@ def train(
     say("")
     status = report_findings(run.evaluation.findings, only_serious=True)
     images = plural(len(run.evaluation.split), "validation image")
-    say(f"Best on {images}: AP {run.ap:.3f}, AP50 {run.ap50:.3f}")
+    say(f"Best on {images}: {run.evaluation.headline()}")
     say(f"The report is {run.folder / 'report.html'}")
     conf = f" --conf {best.threshold:.2f}" if (best := run.evaluation.best) else ""
     say(f"To use it: boxsight detect IMAGES --weights {quoted(run.onnx)}{conf}")

@@ -75,7 +75,7 @@ def _print(evaluation: Evaluation) -> None:
     say("")
     say(
         f"{evaluation.model} on {split.name} ({plural(len(split), 'image')}):"
-        f" AP {evaluation.ap:.3f}, AP50 {evaluation.ap50:.3f}"
+        f" {evaluation.headline()}"
     )
     if best:
         say(

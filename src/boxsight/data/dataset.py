@@ -11,20 +11,11 @@ from numpy.typing import ArrayLike, NDArray
 from boxsight.data.findings import Findings
 from boxsight.data.table import Table
 from boxsight.errors import DatasetError
-from boxsight.objects import Objects
+from boxsight.objects import KeypointLayout, Objects
 from boxsight.wording import plural, some_of
 
 UNNAMED = "all"
 SPLIT_ORDER = ("train", "val", "test")
-
-
-@dataclass(frozen=True)
-class KeypointLayout:
-    """What an object's points are."""
-
-    names: tuple[str, ...]
-    flip: tuple[int, ...] | None = None  # which point each becomes in a mirrored image
-    skeleton: tuple[tuple[int, int], ...] = ()  # pairs of points to join, from 0
 
 
 class Sample(NamedTuple):
@@ -97,6 +88,9 @@ class Split:
             class_names=("object",),
             class_ids=self.class_ids[:1],
         )
+
+    def without_keypoints(self) -> "Split":
+        return replace(self, table=replace(self.table, keypoints=None))
 
     def counts(self) -> NDArray[np.intp]:
         """The number of objects of each class: (C,). Crowd regions are not objects."""

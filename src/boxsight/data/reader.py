@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import get_args
 
-from boxsight.data.dataset import SPLIT_ORDER, Dataset, KeypointLayout, Split, join_splits
+from boxsight.data.dataset import SPLIT_ORDER, Dataset, Split, join_splits
 from boxsight.data.discovery import Format, Labels, discover, identify
 from boxsight.data.findings import Findings, Kind
 from boxsight.data.formats.coco import read_coco
@@ -17,6 +17,7 @@ from boxsight.data.formats.yolo import read_yolo
 from boxsight.data.text import fault
 from boxsight.data.tree import Tree
 from boxsight.errors import SettingsError
+from boxsight.objects import KeypointLayout
 
 _LABEL_FOLDERS = ("annotations", "annotation", "labels")
 

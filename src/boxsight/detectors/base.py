@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from boxsight.errors import ModelError
@@ -37,6 +38,7 @@ class Trainable(Detector):
     arguments: dict[str, Any]  # the keywords that build it as it is now, in JSON's types
     recipe: Mapping[str, float]  # where it departs from the default recipe
     bf16_safe = True  # whether its export may run in bf16 unasked
+    learns_in_bf16 = True  # likewise, for training
     frozen: ClassVar[int] = 0  # how many of its pretrained layers a small dataset leaves alone
 
     @abstractmethod
@@ -74,19 +76,24 @@ class WithKeypoints(Trainable):
         self.arguments["points"] = points
         self.keypoint_head = KeypointHead(self.arguments["width"], points) if points else None
 
-    def with_keypoints(self, found: Candidates, features: Tensor, cells: Tensor) -> Candidates:
-        """`found`, which came from `cells` (B, K) of `features` (B, N, width), with its points."""
+    def keypoints_at(self, maps: list[Tensor], cells: Tensor, boxes: Tensor) -> Tensor | None:
+        """(B, K, P, 3), for `cells` (B, K) of `maps`, counted map after map, and their `boxes`."""
         if self.keypoint_head is None:
-            return found
-        return found._replace(keypoints=self.keypoint_head(gather_rows(features, cells), found.boxes))
+            return None
+        return self.keypoint_head(_features(maps, cells), boxes)
 
     def keypoint_losses(
-        self, features: Tensor, cells: Tensor, boxes: Tensor, weights: Tensor, targets: Targets
+        self, maps: list[Tensor], cells: Tensor, boxes: Tensor, weights: Tensor, targets: Targets
     ) -> dict[str, Tensor]:
         """`cells` and `weights` (B, G, K) are each object's; `boxes` (B, G, K, 4) theirs."""
         if self.keypoint_head is None:
             return {}
         assert targets.keypoints is not None
-        chosen = gather_rows(features, cells.flatten(1)).view(*cells.shape, -1)
+        chosen = _features(maps, cells.flatten(1)).view(*cells.shape, -1)
         truth = targets.keypoints[:, :, None], targets.boxes[:, :, None]
         return self.keypoint_head.loss(chosen, boxes, *truth, weights)
+
+
+def _features(maps: list[Tensor], cells: Tensor) -> Tensor:
+    rows = torch.cat([level.permute(0, 2, 3, 1).flatten(1, 2) for level in maps], 1)
+    return gather_rows(rows, cells)

@@ -72,7 +72,7 @@ class CenterNet(WithKeypoints):
     def forward(self, images: Tensor, k: int) -> Candidates:
         logits, offsets, features = self.maps(images)
         found, cells = decode(logits.sigmoid(), offsets, k)
-        return self.with_keypoints(found, features, cells)
+        return found._replace(keypoints=self.keypoints_at([features], cells, found.boxes))
 
     def loss(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:
         logits, offsets, features = self.maps(images)
@@ -84,18 +84,17 @@ class CenterNet(WithKeypoints):
         found = decode_offsets(chosen, squares)
         return {
             "box": 0.5 * (misses * weights).sum() / weights.sum().clamp(min=1),
-            "heat": heat_map_loss(logits, heat, targets.ignored_cells(*heat.shape[2:], STRIDE)),
-            **self.keypoint_losses(features, cells, found, weights, targets),
+            "heat": heat_map_loss(logits, heat, targets.ignored_cells(heat.shape[2], heat.shape[3], STRIDE)),
+            **self.keypoint_losses([features], cells, found, weights, targets),
         }
 
     def maps(self, images: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The heat maps' logits (B, C, H, W), offsets (B, N, 4), and features (B, N, width)."""
+        """The heat maps' logits (B, C, H, W), offsets (B, N, 4), and the map that those are of."""
         (shared,) = self.neck(self.backbone(images))
         shared = self.dropout(shared)
         features = self.box_branch(shared)
         logits = self.heat_head(self.heat_branch(shared)).float()
-        rows = features.permute(0, 2, 3, 1).flatten(1, 2)
-        return logits, by_anchor(self.box_head(features), 4), rows
+        return logits, by_anchor(self.box_head(features), 4), features
 
     def trunk(self) -> list[nn.Module]:
         return self.backbone.stages()

@@ -5,7 +5,8 @@ Each corner also gives an embedding, and two corners whose embeddings are close 
 Shape letters: B images, N cells, C classes, G objects, D numbers in an embedding.
 """
 
-from typing import NamedTuple
+import os
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -28,7 +29,6 @@ from boxsight.ops import (
 from boxsight.ops.anchors import cell_centers
 from boxsight.ops.candidates import Candidates, gather_rows
 from boxsight.ops.corners import Side
-import os
 
 _EMBEDDING = 4
 _CROWDED = 0.3  # if even the last corner scores this, there may be objects behind it
@@ -69,7 +69,12 @@ class CornerNet(Trainable):
         self.top_left = _CornerHead(width, classes, ("right", "below"))
         self.bottom_right = _CornerHead(width, classes, ("left", "above"))
         self.recipe = {"lr0": 0.004, "trunk_lr": 0.15 if self.neck else 1.0}
-        self.arguments = {"backbone": backbone, "width": width, "radius": radius, "classes": classes}
+        self.arguments = {
+            "backbone": backbone,
+            "width": width,
+            "radius": radius,
+            "classes": classes,
+        }
         self.set_dropout(dropout)
 
     def forward(self, images: Tensor, k: int) -> Candidates:
@@ -78,7 +83,7 @@ class CornerNet(Trainable):
     def loss(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:
         maps = self.maps(images)
         shape, real = maps[0].heat.shape[1:], targets.real
-        ignored = targets.ignored_cells(*shape[1:], STRIDE)
+        ignored = targets.ignored_cells(shape[1], shape[2], STRIDE)
         heat, offset, embeddings = [], [], []
         for own, wanted in zip(maps, encode(targets, shape, self.arguments["radius"]), strict=True):
             heat.append(heat_map_loss(own.heat, wanted.heat, ignored))
@@ -89,8 +94,8 @@ class CornerNet(Trainable):
         return {
             "heat": (heat[0] + heat[1]) / 2,
             "offset": (offset[0] + offset[1]) / 4,
-            "pull": float(os.environ.get("PULL",1)) * pull,
-            "push": float(os.environ.get("PUSH",1)) * push,
+            "pull": float(os.environ.get("PULL", 1)) * pull,
+            "push": float(os.environ.get("PUSH", 1)) * push,
         }
 
     def maps(self, images: Tensor) -> tuple[CornerMaps, CornerMaps]:
@@ -127,7 +132,9 @@ class _CornerHead(nn.Module):
         vectors = by_anchor(self.vectors(hidden), 2 + _EMBEDDING)
         offsets, embeddings = vectors.split([2, _EMBEDDING], 2)
         # Convolutions give alike objects alike embeddings, so the cell's place is added to them.
-        place = torch.nn.functional.pad(cell_centers(hidden, STRIDE) / float(os.environ.get("UNIT",32)), (0, _EMBEDDING - 2))
+        place = torch.nn.functional.pad(
+            cell_centers(hidden, STRIDE) / float(os.environ.get("UNIT", 32)), (0, _EMBEDDING - 2)
+        )
         return CornerMaps(self.heat(hidden).float(), offsets, embeddings + place)
 
 
@@ -141,17 +148,22 @@ def encode(targets: Targets, shape: torch.Size, rule: RadiusRule) -> list[Wanted
     for points in corners:
         cell = torch.minimum(points.floor().clamp(min=0), points.new_tensor([width, height]) - 1)
         heat = gaussian_targets(cell, radii, labels, (classes, height, width))
-        kinds.append(Wanted(heat, (cell[..., 1] * width + cell[..., 0]).long(), points - cell - 0.5))
+        kinds.append(
+            Wanted(heat, (cell[..., 1] * width + cell[..., 0]).long(), points - cell - 0.5)
+        )
     return kinds
 
 
 def decode(top_left: CornerMaps, bottom_right: CornerMaps, k: int) -> Candidates:
     """The `k` best pairs. A crowd has the predictor ask again, and then there are more corners."""
-    count, kinds = torch.sym_min(80 + k // 30, _MOST_CORNERS), []
+    count: Any = torch.sym_min(80 + k // 30, _MOST_CORNERS)
+    kinds = []
     for heat, offsets, embeddings in (top_left, bottom_right):
         scores, labels, cells = find_peaks(heat.sigmoid(), count)
-        points = torch.embedding(cell_centers(heat, STRIDE), cells) + STRIDE * gather_rows(offsets, cells)
+        points = torch.embedding(cell_centers(heat, STRIDE), cells) + STRIDE * gather_rows(
+            offsets, cells
+        )
         kinds.append(Corners(points, scores, labels, gather_rows(embeddings, cells)))
-    best = pair_corners(kinds[0], kinds[1], k)
+    best = pair_corners(kinds[0], kinds[1], k, float(os.environ.get("LIM",1)))
     last = torch.maximum(kinds[0].scores[:, -1], kinds[1].scores[:, -1])
     return best._replace(ceiling=torch.maximum(best.ceiling, last * (last > _CROWDED)))

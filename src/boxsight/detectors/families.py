@@ -5,8 +5,9 @@ from collections.abc import Callable
 from boxsight.detectors.base import Trainable
 from boxsight.detectors.centernet import CenterNet
 from boxsight.detectors.cornernet import CornerNet
-from boxsight.detectors.fcos import Fcos
+from boxsight.detectors.detr import Detr
 from boxsight.detectors.faster_rcnn import FasterRcnn
+from boxsight.detectors.fcos import Fcos
 from boxsight.detectors.sight import Sight
 from boxsight.detectors.sliding_window import SlidingWindow
 from boxsight.detectors.ssd import Ssd
@@ -23,4 +24,5 @@ FAMILIES: dict[str, Callable[..., Trainable]] = {
     "cornernet": CornerNet,
     "centernet": CenterNet,
     "fcos": Fcos,
+    "detr": Detr,
 }

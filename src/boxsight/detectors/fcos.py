@@ -5,7 +5,8 @@ It predicts its centre-ness too, which lowers the scores of the poor boxes from 
 Shape letters: B images, N locations of all maps, C classes.
 """
 
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -110,7 +111,7 @@ class Fcos(Trainable):
     def _outputs(self, images: Tensor) -> Outputs:
         maps = [self.dropout(level) for level in self.neck(self.backbone(images))]
         corners = self.arguments["torchvision"]
-        steps = corner_strides(maps, _STRIDES[0]) if corners else _STRIDES
+        steps: Sequence[Any] = corner_strides(maps, _STRIDES[0]) if corners else _STRIDES
         levels = []
         for level, stride, step in zip(maps, _STRIDES, steps, strict=True):
             features = self.box_tower(level)

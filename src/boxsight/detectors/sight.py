@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from boxsight.detectors.base import Task, Trainable
+from boxsight.detectors.base import Task, WithKeypoints
 from boxsight.geometry import center_to_corners
 from boxsight.losses import binary_cross_entropy, ciou_loss
 from boxsight.nn.backbone import Backbone
@@ -27,7 +27,7 @@ _LARGEST_LOG_SIZE = 5.0
 _BOX_GAIN = 10.0
 
 
-class Sight(Trainable):
+class Sight(WithKeypoints):
     """`width` is the channels of the neck and head, and `depth` the neck's blocks a level."""
 
     frozen = 2
@@ -38,6 +38,7 @@ class Sight(Trainable):
         width: int,
         depth: int,
         classes: int = 1,
+        points: int = 0,
         dropout: float = 0.0,
         pretrained: bool = False,
     ) -> None:
@@ -50,18 +51,20 @@ class Sight(Trainable):
         self.dropout = nn.Dropout2d()
         self.class_branch = _Branch(width, classes, RARE)
         self.box_branch = _Branch(width, 4, 0.0)
+        self.set_keypoints(points)
         self.set_dropout(dropout)
 
     def forward(self, images: Tensor, k: int) -> Candidates:
-        logits, codes, levels = self._outputs(images)
+        logits, codes, maps, levels = self._outputs(images)
         # The k best pairs of cell and class all lie in the k best cells, so only those are decoded.
         _, cells = top_k(logits.amax(2), k)
         places = functional.embedding(cells, _places(levels, images.device))
         boxes = _decode(gather_rows(codes, cells), places)
-        return best_candidates(boxes, gather_rows(logits, cells).sigmoid(), k)
+        keypoints = self.keypoints_at(maps, cells, boxes)
+        return best_candidates(boxes, gather_rows(logits, cells).sigmoid(), k, keypoints)
 
     def loss(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:
-        logits, codes, levels = self._outputs(images)
+        logits, codes, maps, levels = self._outputs(images)
         places = _places(levels, images.device)
         cells, quality = assign_task_aligned(
             _decode(codes.detach(), places), logits, levels, targets
@@ -69,7 +72,8 @@ class Sight(Trainable):
         total = quality.sum().clamp(min=1)
 
         chosen = gather_rows(codes, cells.flatten(1)).view(*cells.shape, 4)
-        misses = ciou_loss(_decode(chosen, places[cells]), targets.boxes[:, :, None])
+        boxes = _decode(chosen, places[cells])
+        misses = ciou_loss(boxes, targets.boxes[:, :, None])
         box = (misses * quality).sum() / total
 
         pairs = (cells * logits.shape[2] + targets.labels[..., None]).flatten(1)
@@ -78,7 +82,11 @@ class Sight(Trainable):
         ignored = torch.cat([targets.ignored_cells(*level) for level in levels], 1)
         counted = (~ignored | (wanted.amax(2) > 0))[..., None]
         errors = (binary_cross_entropy(logits, wanted) * counted).sum()
-        return {"box": _BOX_GAIN * box, "class": errors / total}
+        return {
+            "box": _BOX_GAIN * box,
+            "class": errors / total,
+            **self.keypoint_losses(maps, cells, boxes, quality, targets),
+        }
 
     def trunk(self) -> list[nn.Module]:
         return self.backbone.stages()
@@ -88,14 +96,14 @@ class Sight(Trainable):
         self.arguments["classes"] = len(task.sources)
         return []
 
-    def _outputs(self, images: Tensor) -> tuple[Tensor, Tensor, list[Level]]:
-        """Class logits (B, N, C), box codes (B, N, 4), and the levels that the N cells make up."""
+    def _outputs(self, images: Tensor) -> tuple[Tensor, Tensor, list[Tensor], list[Level]]:
+        """Logits (B, N, C), box codes (B, N, 4), and the maps and levels that they are of."""
         maps = [self.dropout(level) for level in self.neck(self.backbone(images))]
         levels = [
             Level(level.shape[2], level.shape[3], stride)
             for level, stride in zip(maps, _STRIDES, strict=True)
         ]
-        return self.class_branch(maps), self.box_branch(maps), levels
+        return self.class_branch(maps), self.box_branch(maps), maps, levels
 
 
 class _Branch(nn.Module):

@@ -1,4 +1,4 @@
-"""Pairs a model's classes with a dataset's, by name."""
+"""Pairs a model's classes and keypoints with a dataset's, by name."""
 
 import re
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from boxsight.data.dataset import Split
 from boxsight.errors import DatasetError
+from boxsight.objects import KeypointLayout
 from boxsight.wording import some_of
 
 # Pascal VOC's words for COCO's classes. Some COCO models use them too.
@@ -35,6 +36,21 @@ def match_classes(model: Sequence[str], split: Split) -> tuple[NDArray[np.int64]
     if extra := [name for name, label in zip(model, labels, strict=True) if label < 0]:
         notes.append(f"Classes that the dataset lacks, not scored: {some_of(extra)}")
     return labels, notes
+
+
+def match_keypoints(
+    model: KeypointLayout | None, dataset: KeypointLayout | None
+) -> tuple[list[int] | None, list[str]]:
+    """The model's points in the dataset's order: by name if it has them all, or else by place."""
+    if model is None:
+        return None, []
+    own = list(map(_loosely, model.names))
+    wanted = list(map(_loosely, (dataset or model).names))
+    if len(set(own)) == len(own) and sorted(wanted) == sorted(own):
+        return list(map(own.index, wanted)), []
+    if len(wanted) == len(own):
+        return list(range(len(own))), []
+    return None, [f"Keypoints are not scored: the model has {len(own)}, the dataset {len(wanted)}"]
 
 
 def labels_by_name(model: Sequence[str], split: Split) -> NDArray[np.int64]:

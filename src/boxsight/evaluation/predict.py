@@ -6,15 +6,17 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from boxsight.data.cleaning import check_sizes
 from boxsight.data.dataset import Split
 from boxsight.data.findings import Findings, Kind
 from boxsight.data.table import Table
 from boxsight.errors import DatasetError
-from boxsight.evaluation.classes import match_classes
+from boxsight.evaluation.classes import match_classes, match_keypoints
 from boxsight.inference.model import Model
 from boxsight.inference.options import Options, Rules, make_rules
+from boxsight.objects import KeypointLayout, Objects
 from boxsight.settings import same_setting, setting
 
 # Below this score, candidates past the first few thousand add under 0.05 AP points, and making
@@ -48,12 +50,19 @@ class Predicted(NamedTuple):
 
 
 def predict(
-    model: Model, split: Split, scoring: Scoring, findings: Findings, tick: Callable[[], object]
+    model: Model,
+    split: Split,
+    scoring: Scoring,
+    findings: Findings,
+    tick: Callable[[], object],
+    layout: KeypointLayout | None = None,
 ) -> Predicted:
-    """`tick` is called once for each image, from any thread."""
+    """`tick` is called once for each image, from any thread. `layout` is the dataset's."""
     labels, notes = np.zeros(len(model.class_names), np.int64), list[str]()
     if not scoring.single_cls:
         labels, notes = match_classes(model.class_names, split)
+    order, remarks = match_keypoints(model.card.keypoints, layout)
+    notes += remarks
     rules = replace(_rules(model, scoring), wanted=labels >= 0)
 
     def note_unreadable(error: Exception) -> None:
@@ -75,8 +84,15 @@ def predict(
         labels[np.concatenate([one.labels for one in found])],
         # Rounded as they will be saved, so that the saved file scores exactly the same.
         scores=np.concatenate([np.asarray(one.scores, np.float64) for one in found]).round(6),
+        keypoints=None if order is None else _keypoints(found, order),
     )
     return Predicted(split, table, notes)
+
+
+def _keypoints(found: Sequence[Objects], order: list[int]) -> NDArray[np.float64]:
+    return np.concatenate([np.asarray(one.keypoints, np.float64) for one in found])[:, order].round(
+        3
+    )
 
 
 def _rules(model: Model, scoring: Scoring) -> Rules:

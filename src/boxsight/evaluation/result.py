@@ -11,7 +11,7 @@ from boxsight.data.dataset import Split
 from boxsight.data.findings import Findings
 from boxsight.data.table import Table
 from boxsight.errors import DatasetError
-from boxsight.evaluation.coco_metric import coco_scores
+from boxsight.evaluation.coco_metric import coco_scores, keypoint_scores, keypoint_sigmas
 from boxsight.evaluation.costs import error_costs
 from boxsight.evaluation.thresholds import OperatingPoint, Sweep, sweep
 from boxsight.evaluation.verdicts import Verdicts, judge
@@ -46,6 +46,7 @@ class Evaluation:
         self.split, self.predictions = split, predictions
         self.model, self.data, self.notes, self.findings = model, data, list(notes), findings
         self.figures, self.precision = coco_scores(split, predictions)
+        self.keypoint_figures = keypoint_scores(split, predictions)
 
     @property
     def ap(self) -> float:
@@ -55,6 +56,20 @@ class Evaluation:
     @property
     def ap50(self) -> float:
         return self.figures["ap50"] or 0.0
+
+    @property
+    def keypoint_ap(self) -> float | None:
+        """The same by keypoint similarity, if the model and the labels both have points."""
+        return self.keypoint_figures.get("keypoint_ap")
+
+    @property
+    def keypoint_ap50(self) -> float | None:
+        return self.keypoint_figures.get("keypoint_ap50")
+
+    @property
+    def merit(self) -> float:
+        """What training chooses by."""
+        return merit(self.ap, self.keypoint_ap)
 
     @cached_property
     def verdicts(self) -> Verdicts:
@@ -94,8 +109,11 @@ class Evaluation:
 
     def to_dict(self) -> dict[str, Any]:
         """The content of `metrics.json`."""
+        points = self.predictions.keypoints if self.keypoint_figures else None
         return {
             **self.figures,
+            **self.keypoint_figures,
+            **({} if points is None else {"keypoint_sigmas": keypoint_sigmas(points.shape[1])}),
             **_point(self.best),
             "model": self.model,
             "data": self.data,
@@ -111,10 +129,19 @@ class Evaluation:
             "notes": [*map(self.findings.describe, self.findings), *self.notes],
         }
 
+    def headline(self) -> str:
+        boxes = f"AP {self.ap:.3f}, AP50 {self.ap50:.3f}"
+        if self.keypoint_ap is None:
+            return boxes
+        return f"{boxes}; keypoint AP {self.keypoint_ap:.3f}, AP50 {self.keypoint_ap50:.3f}"
+
     def __repr__(self) -> str:
-        return (
-            f"Evaluation({self.model} on {self.split.name}: AP {self.ap:.3f}, AP50 {self.ap50:.3f})"
-        )
+        return f"Evaluation({self.model} on {self.split.name}: {self.headline()})"
+
+
+def merit(ap: float, keypoint_ap: float | None) -> float:
+    """The AP or, with keypoints, the mean of the two."""
+    return ap if keypoint_ap is None else (ap + keypoint_ap) / 2
 
 
 def _point(best: OperatingPoint | None) -> dict[str, float | None]:

@@ -16,11 +16,12 @@ from boxsight.errors import DatasetError
 from boxsight.wording import some_of
 
 
-class _Result(msgspec.Struct, gc=False):
+class _Result(msgspec.Struct, gc=False, omit_defaults=True, kw_only=True):
     image_id: Id
     category_id: Id
-    bbox: tuple[float, float, float, float]
+    bbox: tuple[float, float, float, float] | None = None
     score: float
+    keypoints: list[float] | None = None  # x, y and a third number for each
 
 
 def read_results(
@@ -58,7 +59,17 @@ def read_results(
     labels = IdIndex(split.class_ids).places([result.category_id for result in results])
     known = some_of([str(class_id) for class_id in split.class_ids])
     refuse_any(labels < 0, "category_id", f"is not among the dataset's: {known}")
-    boxes = np.array([result.bbox for result in results]).reshape(-1, 4)
+    points = None
+    if any(result.keypoints for result in results):
+        truth = split.truth.keypoints
+        lengths = np.array([len(result.keypoints or ()) for result in results])
+        count = lengths.max() // 3 if truth is None else truth.shape[1]
+        refuse_any(
+            lengths != 3 * count, "keypoints", f"are not 3 numbers for each of {count} points"
+        )
+        points = np.array([result.keypoints for result in results]).reshape(-1, count, 3)
+        refuse_any(~np.isfinite(points).all((1, 2)), "keypoints", "are not all numbers")
+    boxes = np.array([result.bbox or _around(result) for result in results]).reshape(-1, 4)
     scores = np.array([result.score for result in results])
     refuse_any(
         ~np.isfinite(boxes).all(1) | (boxes[:, 2:] < 0).any(1), "bbox", "is not x, y, width, height"
@@ -66,13 +77,28 @@ def read_results(
     refuse_any(~np.isfinite(scores), "score", "is not a number")
     sizes = boxes[:, 2:].copy()
     boxes[:, 2:] += boxes[:, :2]
-    return Table.of(images, boxes, labels, scores=scores, sizes=sizes)
+    return Table.of(images, boxes, labels, scores=scores, sizes=sizes, keypoints=points)
+
+
+def _around(result: _Result) -> tuple[float, ...]:
+    """The box of a result that has only keypoints, as COCO takes it."""
+    if not result.keypoints:
+        return (np.nan,) * 4
+    x, y = result.keypoints[0::3], result.keypoints[1::3]
+    return min(x), min(y), max(x) - min(x), max(y) - min(y)
 
 
 def encode_results(table: Table, split: Split) -> bytes:
     assert table.scores is not None
     columns = table.images, table.labels, table.corner_and_size(), table.scores
     rows = zip(*(column.tolist() for column in columns), strict=True)
-    return msgspec.json.encode(
-        [_Result(split.ids[i], split.class_ids[c], box, score) for i, c, box, score in rows]
-    )
+    results = [
+        _Result(
+            image_id=split.ids[image], category_id=split.class_ids[label], bbox=box, score=score
+        )
+        for image, label, box, score in rows
+    ]
+    if table.keypoints is not None:
+        for result, points in zip(results, table.keypoints, strict=True):
+            result.keypoints = points.ravel().tolist()
+    return msgspec.json.encode(results)

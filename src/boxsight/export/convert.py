@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from boxsight.card import NmsRule
+from boxsight.detectors.base import Detector
 from boxsight.export.onnx import write_onnx
 from boxsight.hub.locate import Checkpoint
 from boxsight.weights.checkpoints import blaming_the_checkpoint, open_checkpoint
@@ -11,6 +12,7 @@ from boxsight.weights.checkpoints import blaming_the_checkpoint, open_checkpoint
 
 def convert(checkpoint: Checkpoint, output: Path, proposals: bool) -> None:
     """Write `checkpoint` to `output` as ONNX: whole or, with `proposals`, its first stage."""
+    detector: Detector
     detector, card = open_checkpoint(checkpoint)
     if proposals:  # they have been through NMS, and are meant to overlap
         detector = detector.proposer()

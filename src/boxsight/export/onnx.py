@@ -64,7 +64,9 @@ def _trace(detector: Detector, optimise: bool) -> ONNXProgram:
     # transformers' shape checks would become graph nodes that OpenVINO cannot run.
     os.environ["TRANSFORMERS_DISABLE_TORCH_CHECK"] = "1"
     # An output that a model lacks is left out: OpenVINO dies on one of no size.
-    leave_out = detector.register_forward_hook(lambda _, __, found: [x for x in found if x is not None])
+    leave_out = detector.register_forward_hook(
+        lambda _, __, found: [x for x in found if x is not None]
+    )
     with _quiet_exporter(), torch.no_grad(), leave_out:
         program = torch.onnx.export(
             detector.eval(),

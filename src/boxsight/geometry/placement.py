@@ -24,10 +24,18 @@ class Placement:
 
     def to_original(self, boxes: NDArray[np.float32]) -> NDArray[np.float32]:
         """Boxes (N, 4) on the canvas, in the original image's pixels and clipped to it."""
-        (top, left), (height, width) = self.offset, self.original
+        corners = self._back(boxes.reshape(-1, 2)).reshape(-1, 4)
+        return clip_boxes(corners, self.original[1], self.original[0])
+
+    def points_to_original(self, points: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Likewise for keypoints (..., 3), whose third number is kept."""
+        places = self._back(points[..., :2]).clip(0, np.array(self.original[::-1], np.float32))
+        return np.concatenate([places, points[..., 2:]], -1)
+
+    def _back(self, places: NDArray[np.float32]) -> NDArray[np.float32]:
         # Rounding the scaled size gives each axis its own factor.
-        factors = np.array([width / self.scaled[1], height / self.scaled[0]] * 2, np.float32)
-        return clip_boxes((boxes - np.array([left, top] * 2, np.float32)) * factors, width, height)
+        factors = np.divide(self.original, self.scaled)[::-1].astype(np.float32)
+        return (places - np.array(self.offset[::-1], np.float32)) * factors
 
 
 def place(height: int, width: int, rule: ResizeRule) -> Placement:

@@ -54,6 +54,7 @@ _ENTRIES = (
     _dfine("x", "xlarge", 62, 202, 55.8),
     _torchvision("ssd300-vgg16", "ssd300_vgg16_coco-b556d3b4", 35.6, 69.7, 300, 25.1),
     _torchvision("faster-rcnn-r50", "fasterrcnn_resnet50_fpn_coco-258fb6c6", 41.8, 269, 800, 37.0),
+    _torchvision("fcos-r50", "fcos_resnet50_fpn_coco-99b0c9b7", 32.3, 256, 800, 39.2),
     _yolov5("n", 1.9, 4.5, 28.0),
     _yolov5("s", 7.2, 16.5, 37.4),
     _yolov5("m", 21.2, 49.0, 45.4),

@@ -45,7 +45,7 @@ class Detections(Objects):
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, as in a line of `detections.jsonl`."""
-        objects = [
+        objects: list[dict[str, Any]] = [
             {
                 "name": name,
                 "class": label,
@@ -54,6 +54,9 @@ class Detections(Objects):
             }
             for name, label, score, box in self
         ]
+        if self.keypoints is not None:
+            for one, points in zip(objects, self.keypoints.tolist(), strict=True):
+                one["keypoints"] = [[round(x, 2), round(y, 2), round(p, 4)] for x, y, p in points]
         return dict(source=self.source, width=self.width, height=self.height, objects=objects)  # noqa: C408
 
     def _title(self) -> str:

@@ -137,11 +137,14 @@ class Model:
             lambda k: runner.run(canvas, k, specialise=common and k == first_k), first_k, rules
         )
         file = image if _is_path(image) else getattr(image, "filename", None)
+        points = found.keypoints
         return Detections(
             placement.to_original(found.boxes[kept]),
             found.labels[kept],
             found.scores[kept],
+            keypoints=None if points is None else placement.points_to_original(points[kept]),
             class_names=self.class_names,
+            skeleton=self.card.keypoints.skeleton if self.card.keypoints else (),
             source=os.fspath(image) if _is_path(image) else None,
             file=os.path.abspath(file) if file else None,  # noqa: PTH100
             width=width,

@@ -24,6 +24,7 @@ class Found(NamedTuple):
     scores: NDArray[np.float32]  # (K,)
     labels: NDArray[np.int64]  # (K,)
     ceiling: float  # no candidate that was left out scores more than this
+    keypoints: NDArray[np.float32] | None = None  # (K, P, 3)
 
 
 class Runner:
@@ -55,9 +56,11 @@ class Runner:
             except RuntimeError as error:
                 message = f"the model cannot run at {width}x{height}: {cause(error)}"
                 raise ModelError(message) from error
-            outputs = request.output_tensors[: len(Found._fields)]  # the compiler may add others
-            boxes, scores, labels, ceiling = (out.data[0].copy() for out in outputs)
-        return Found(boxes, scores, labels, float(ceiling))
+            outputs = request.output_tensors[
+                : 5 if self._compiler.card.keypoints else 4
+            ]  # the compiler may add others
+            boxes, scores, labels, ceiling, *keypoints = (out.data[0].copy() for out in outputs)
+        return Found(boxes, scores, labels, float(ceiling), *keypoints)
 
     @contextmanager
     def _borrow(self, fixed: Fixed | None) -> Iterator[Any]:

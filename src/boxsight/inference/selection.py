@@ -28,7 +28,7 @@ def select(find: Callable[[int], Found], k: int, rules: Rules) -> tuple[Found, N
 
 
 def _survivors(found: Found, rules: Rules) -> NDArray[np.intp]:
-    boxes, scores, labels, _ = found
+    boxes, scores, labels = found[:3]
     kept = np.flatnonzero((scores > rules.conf) & np.isfinite(boxes).all(1))
     if rules.one_class_per_box:
         # A box's first appearance is with its best class. Its 16 bytes are compared as one value.

@@ -8,11 +8,11 @@ from boxsight.losses.classification import (
     focal,
     hard_negatives,
     heat_map_focal,
+    heat_map_loss,
 )
+from boxsight.losses.embeddings import pull_and_push
 from boxsight.losses.multibox import multibox_loss
 from boxsight.losses.regression import huber, log_cosh, mae, mse, quantile, smooth_l1
-from boxsight.losses.classification import heat_map_loss
-from boxsight.losses.embeddings import pull_and_push
 
 __all__ = [
     "binary_cross_entropy",

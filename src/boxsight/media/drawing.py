@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from boxsight.errors import SettingsError
 from boxsight.media.images import ImageLike, Pixels, read_image
@@ -62,9 +63,7 @@ def draw_in_place(pixels: Pixels, objects: Objects, style: Style) -> None:
         cv2.rectangle(pixels, (x1, y1), (x2, y2), class_colour(item.label), thickness)
     if objects.keypoints is not None:
         for label, points in zip(objects.labels.tolist(), objects.keypoints, strict=True):
-            for x, y in np.rint(points[points[:, 2] > 0, :2]).astype(int).tolist():
-                cv2.circle(pixels, (x, y), 2 * thickness + 1, (255, 255, 255), -1, cv2.LINE_AA)
-                cv2.circle(pixels, (x, y), 2 * thickness, class_colour(label), -1, cv2.LINE_AA)
+            _draw_keypoints(pixels, points, objects.skeleton, class_colour(label), thickness)
     for item in items:
         if text := style.caption(item):
             _draw_caption(pixels, text, item, thickness, _font(style.font))
@@ -92,6 +91,24 @@ def class_colour(label: int) -> Colour:
     hue = (0.58 + label * _GOLDEN_RATIO) % 1
     red, green, blue = colorsys.hsv_to_rgb(hue, 0.85, 0.8 if label % 3 == 2 else 0.98)
     return round(red * 255), round(green * 255), round(blue * 255)
+
+
+def _draw_keypoints(
+    pixels: Pixels,
+    points: NDArray[np.float32],
+    skeleton: tuple[tuple[int, int], ...],
+    colour: Colour,
+    thickness: int,
+) -> None:
+    """Those that have a label, or are more likely to be there than not."""
+    shown = np.flatnonzero((points[:, 2] > 0.5) & (np.abs(points[:, :2]) < 2**20).all(1))
+    places = dict(zip(shown.tolist(), np.rint(points[shown, :2]).astype(int).tolist(), strict=True))
+    for start, end in skeleton:
+        if start in places and end in places:
+            cv2.line(pixels, places[start], places[end], colour, thickness, cv2.LINE_AA)
+    for place in places.values():
+        cv2.circle(pixels, place, 2 * thickness + 1, (255, 255, 255), -1, cv2.LINE_AA)
+        cv2.circle(pixels, place, 2 * thickness, colour, -1, cv2.LINE_AA)
 
 
 def _ink(background: Colour) -> Colour:

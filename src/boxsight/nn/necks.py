@@ -46,7 +46,14 @@ class FeaturePyramid(nn.Module):
     sum goes through a block before it is passed down, which lets a fine map see far.
     """
 
-    def __init__(self, channels: Sequence[int], width: int, levels: int, plain: bool = False, mixes: bool = False) -> None:
+    def __init__(
+        self,
+        channels: Sequence[int],
+        width: int,
+        levels: int,
+        plain: bool = False,
+        mixes: bool = False,
+    ) -> None:
         super().__init__()
 
         def conv(inputs: int, size: int) -> nn.Module:

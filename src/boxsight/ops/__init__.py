@@ -2,7 +2,15 @@
 
 from boxsight.ops.anchors import anchor_grid, anchor_shapes, fit_anchors, multibox_anchors
 from boxsight.ops.assignment import Level
+from boxsight.ops.corners import Corners, corner_pool, pair_corners
 from boxsight.ops.grid import decode_grid, encode_grid
+from boxsight.ops.heat_maps import find_peaks, gaussian_radius, gaussian_targets
+from boxsight.ops.locations import (
+    assign_by_location,
+    centerness,
+    decode_distances,
+    encode_distances,
+)
 from boxsight.ops.matching import (
     BACKGROUND,
     IGNORED,
@@ -16,9 +24,6 @@ from boxsight.ops.proposals import propose_regions
 from boxsight.ops.roi import pyramid_rois, roi_align, roi_pool
 from boxsight.ops.targets import Targets
 from boxsight.ops.windows import slide_windows, to_convolutional
-from boxsight.ops.corners import Corners, corner_pool, pair_corners
-from boxsight.ops.heat_maps import find_peaks, gaussian_radius, gaussian_targets
-from boxsight.ops.locations import assign_by_location, centerness, decode_distances, encode_distances
 
 __all__ = [
     "BACKGROUND",

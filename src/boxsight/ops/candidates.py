@@ -36,10 +36,17 @@ def gather_rows(rows: Tensor, indices: Tensor) -> Tensor:
     return torch.nn.functional.embedding(indices + starts, rows.flatten(0, 1))
 
 
-def best_candidates(boxes: Tensor, scores: Tensor, k: int) -> Candidates:
-    """The `k` best pairs from class scores (B, N, C), and boxes (B, N, 4) or (B, N, C, 4)."""
+def best_candidates(
+    boxes: Tensor, scores: Tensor, k: int, keypoints: Tensor | None = None
+) -> Candidates:
+    """The `k` best pairs from class scores (B, N, C), and boxes (B, N, 4) or (B, N, C, 4).
+
+    `keypoints` (B, N, P, 3) go with their boxes.
+    """
     classes = scores.shape[2]
     best, pairs = top_k(scores.flatten(1), k)
     labels = pairs % classes
     rows = pairs if boxes.ndim == 4 else torch.div(pairs, classes, rounding_mode="trunc")
-    return Candidates(gather_rows(boxes.flatten(1, -2), rows), best, labels, best[:, -1])
+    if keypoints is not None:
+        keypoints = gather_rows(keypoints.flatten(2), rows).unflatten(2, (-1, 3))
+    return Candidates(gather_rows(boxes.flatten(1, -2), rows), best, labels, best[:, -1], keypoints)

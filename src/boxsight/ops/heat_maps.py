@@ -48,8 +48,8 @@ def gaussian_targets(
     """Maps (B, C, H, W) of `shape` (C, H, W), with a hill on the cell of each point.
 
     `points` (B, G, 2) are x and y in cells, and `radii` (B, G) are in cells too. A hill is 1 at its
-    point and 0 beyond its radius, and its deviation is a sixth of its width. Where hills overlap the
-    higher counts. A negative label, or a point off the map, makes none.
+    point and 0 beyond its radius, and its deviation is a sixth of its width. Where hills overlap,
+    the higher counts. A negative label, or a point off the map, makes none.
     """
     classes, height, width = shape
     heat = torch.zeros(len(points), classes, height, width, device=points.device)

@@ -27,7 +27,9 @@ class Targets(NamedTuple):
         shape = len(images), max(1, *map(len, images))
         boxes, labels = np.zeros((*shape, 4), np.float32), np.zeros(shape, np.int64)
         real, ignored = np.zeros(shape, bool), np.zeros(shape, bool)
-        layout = next((one.keypoints.shape[1:] for one in images if one.keypoints is not None), None)
+        layout = next(
+            (one.keypoints.shape[1:] for one in images if one.keypoints is not None), None
+        )
         points = np.zeros((*shape, *(layout or (0, 3))), np.float32)
         for index, objects in enumerate(images):
             rows = index, slice(len(objects))

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Self, TextIO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from boxsight.errors import ImageError, SettingsError, reason
 from boxsight.geometry import corners_to_center
@@ -42,8 +43,11 @@ class Saving(Destination):
 class DetectRun:
     """Writes one run. Any thread may `save_files`; one thread calls `record`, in order."""
 
-    def __init__(self, images: Sequence[str], saving: Saving, style: Style) -> None:
-        self._saving, self._style = saving, style
+    def __init__(
+        self, images: Sequence[str], saving: Saving, style: Style, points: Sequence[str] = ()
+    ) -> None:
+        """`points` are the names of the model's keypoints."""
+        self._saving, self._style, self._points = saving, style, points
         self._stems = output_stems(images)
         self._taken = set(map(fold, self._stems.values()))
         self._unrecorded: dict[str, Detections] = {}
@@ -60,7 +64,8 @@ class DetectRun:
             if self._saving.save_csv:
                 table = files.enter_context(_open_text(self.folder / "predictions.csv"))
                 self._table = csv.writer(table)
-                self._table.writerow(["Image Name", "Prediction", "Confidence"])
+                points = [_as_text(f"{name} {part}") for name in self._points for part in "xyp"]
+                self._table.writerow(["Image Name", "Prediction", "Confidence", *points])
             self._files = files.pop_all()
         return self
 
@@ -78,9 +83,9 @@ class DetectRun:
         self._lines.write(json.dumps(found.to_dict(), ensure_ascii=False) + "\n")
         if self._saving.save_csv:
             image = _as_text(self._image_name(found))
-            self._table.writerows(
-                [image, _as_text(item.name), f"{item.score:.2f}"] for item in found[::-1]
-            )
+            for item, points in zip(found[::-1], _flat_points(found)[::-1].tolist(), strict=True):
+                numbers = (f"{value:.2f}" for value in (item.score, *points))
+                self._table.writerow([image, _as_text(item.name), *numbers])
 
     def save_files(self, found: Detections) -> None:
         """Write an image's own files. This draws on its pixels."""
@@ -166,8 +171,19 @@ def _label_rows(found: Detections, with_scores: bool) -> str:
     """Rows as YOLOv5 writes them: worst first, with corners rounded to whole pixels."""
     assert found.scores is not None
     boxes = corners_to_center(np.rint(found.boxes)) / ([found.width, found.height] * 2)
-    rows = np.column_stack([found.labels, boxes, found.scores])[::-1, : 6 if with_scores else 5]
+    points = _flat_points(found)
+    points = points / np.resize([found.width, found.height, 1], points.shape[1])
+    columns = [found.labels, boxes, points, *[found.scores] * with_scores]
+    rows = np.column_stack(columns)[::-1]
     return "".join(" ".join(f"{value:g}" for value in row) + "\n" for row in rows.tolist())
+
+
+def _flat_points(found: Detections) -> NDArray[np.float32]:
+    """x, y and the chance of each keypoint in turn: (N, 3 * P), where P may be 0."""
+    points = (
+        np.empty((len(found), 0, 3), np.float32) if found.keypoints is None else found.keypoints
+    )
+    return points.reshape(len(found), 3 * points.shape[1])
 
 
 def _as_text(cell: str) -> str:

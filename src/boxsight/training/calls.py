@@ -25,7 +25,7 @@ from boxsight.training.options import Location, Options, Resources
 from boxsight.training.schedule import Clock
 from boxsight.training.study import STUDY_FILE, Study
 
-_TORCH_EXTRA = ("torch", "timm", "onnxscript", "safetensors", "tensorboard", "optuna")
+_TORCH_EXTRA = ("torch", "timm", "onnxscript", "safetensors", "tensorboard", "optuna", "scipy")
 
 
 @dataclass(frozen=True)

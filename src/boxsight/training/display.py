@@ -6,7 +6,7 @@ from typing import Any
 from tqdm import tqdm
 
 from boxsight.terminal import note
-from boxsight.training.history import Epoch
+from boxsight.training.history import SCORE_TITLES, Epoch
 
 
 class Display:
@@ -40,16 +40,20 @@ class Display:
         self._bar.update(progress - self._bar.n)
 
     def epoch(self, epoch: Epoch, best: bool) -> None:
+        cells = {"Epoch": str(epoch.number), "Time": tqdm.format_interval(epoch.seconds)}
+        cells |= {name: f"{value:.4f}" for name, value in epoch.losses.items()}
+        cells |= {SCORE_TITLES[name]: f"{value or 0:.3f}" for name, value in epoch.scores().items()}
         if not self._titled:
-            self.tell(
-                "".join(f"{name:>9}" for name in ("Epoch", "Time", *epoch.losses, "AP", "AP50"))
-            )
+            self.tell("".join(f"{title:>{_width(title)}}" for title in cells))
             self._titled = True
-        losses = "".join(f"{value:9.4f}" for value in epoch.losses.values())
-        time, scores = tqdm.format_interval(epoch.seconds), f"{epoch.ap:9.3f}{epoch.ap50:9.3f}"
-        self.tell(f"{epoch.number:9}{time:>9}{losses}{scores}{'  best' * best}")
+        row = "".join(f"{text:>{_width(title)}}" for title, text in cells.items())
+        self.tell(row + "  best" * best)
 
     def close(self) -> None:
         if self._bar is not None:
             self._bar.close()
         self._bar = None
+
+
+def _width(title: str) -> int:
+    return max(9, len(title) + 2)

@@ -2,6 +2,15 @@
 
 from dataclasses import dataclass, field
 
+from boxsight.evaluation.result import merit
+
+SCORE_TITLES = {
+    "ap": "AP",
+    "ap50": "AP50",
+    "keypoint_ap": "point AP",
+    "keypoint_ap50": "point AP50",
+}
+
 
 @dataclass
 class Epoch:
@@ -12,11 +21,21 @@ class Epoch:
     losses: dict[str, float]
     ap: float | None = None  # not every epoch is scored
     ap50: float | None = None
+    keypoint_ap: float | None = None
+    keypoint_ap50: float | None = None
+
+    @property
+    def merit(self) -> float:
+        return merit(self.ap or 0.0, self.keypoint_ap)
+
+    def scores(self) -> dict[str, float | None]:
+        names = ["ap", "ap50", *["keypoint_ap", "keypoint_ap50"] * ("points" in self.losses)]
+        return {name: getattr(self, name) for name in names}
 
     def columns(self) -> dict[str, float | None]:
         losses = {f"{name}_loss": value for name, value in self.losses.items()}
         timing = {"epoch": self.number, "seconds": self.seconds, "lr": self.rate}
-        return {**timing, **losses, "ap": self.ap, "ap50": self.ap50}
+        return {**timing, **losses, **self.scores()}
 
 
 @dataclass
@@ -46,11 +65,11 @@ class History:
     def best(self) -> Epoch | None:
         """Of equal scores, the one that had trained longest."""
         kept = [epoch for epoch in self.scored if epoch.step >= self.kept_from]
-        return max(reversed(kept), key=lambda epoch: epoch.ap or 0.0, default=None)
+        return max(reversed(kept), key=lambda epoch: epoch.merit, default=None)
 
     @property
     def stalled_for(self) -> int:
         """How many epochs the latest score came after the last gain."""
         scored = self.scored
-        gain = max(scored, key=lambda epoch: epoch.ap or 0.0, default=None)
+        gain = max(scored, key=lambda epoch: epoch.merit, default=None)
         return scored[-1].number - gain.number if gain else 0

@@ -12,9 +12,10 @@ from boxsight.data.augmentation import LEAST_SIDE
 from boxsight.data.dataset import Dataset, Split
 from boxsight.data.discovery import Format
 from boxsight.data.pictures import box_shapes
-from boxsight.detectors.base import Task, Trainable
+from boxsight.detectors.base import Task, Trainable, WithKeypoints
 from boxsight.evaluation.classes import labels_by_name
 from boxsight.geometry.placement import with_size
+from boxsight.objects import KeypointLayout
 from boxsight.training import plan as defaults
 from boxsight.training.options import Options
 from boxsight.training.plan import Plan
@@ -53,7 +54,8 @@ def prepare(
         notes.append(f"Classes that the model already knows: {some_of(kept)}")
     shapes = torch.from_numpy(box_shapes(train, resize.size[0])).float()
     notes += detector.adapt(Task(sources, None if options.noautoanchor else shapes))
-    notes += _too_small(shapes, resize.size[0])
+    layout, remarks = _adapt_keypoints(detector, card.keypoints, dataset.keypoints, train)
+    notes += remarks + _too_small(shapes, resize.size[0])
 
     untrained = {"trunk_lr": 1.0} if options.scratch else {}
     recipe = Recipe(**{**detector.recipe, **untrained, **hyp})
@@ -84,6 +86,7 @@ def prepare(
         class_names=train.class_names,
         resize=resize,
         bf16_safe=detector.bf16_safe,
+        keypoints=layout,
     )
     return Job(plan, dataset, splits, detector, card)
 
@@ -97,6 +100,27 @@ def describe(job: Job) -> str:
         f"{plan.model} at {plan.imgsz} px for {' or '.join(epochs + minutes)},"
         f" in batches of {plan.batch_size}{frozen}"
     )
+
+
+def _adapt_keypoints(
+    detector: Trainable, known: KeypointLayout | None, wanted: KeypointLayout | None, train: Split
+) -> tuple[KeypointLayout | None, list[str]]:
+    """The keypoints that will be learnt, if any, and notes."""
+    points = train.table.keypoints
+    wanted = wanted if points is not None and (points[..., 2] > 0).any() else None
+    if not isinstance(detector, WithKeypoints):
+        note = "warning: this model learns boxes alone; sight and centernet learn keypoints too"
+        return None, [note] if wanted else []
+    if (known and known.names) != (wanted and wanted.names):
+        detector.set_keypoints(len(wanted.names) if wanted else 0)
+    if wanted is None:
+        return None, ["warning: the dataset has no keypoints, so the model loses its own"] * bool(
+            known
+        )
+    unmirrored = "; with no flip_idx, or names of left and right, images are not mirrored"
+    return wanted, [
+        f"Learning {plural(len(wanted.names), 'keypoint')}{unmirrored * (not wanted.flip)}"
+    ]
 
 
 def _too_small(shapes: torch.Tensor, side: int) -> list[str]:

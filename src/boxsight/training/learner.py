@@ -33,7 +33,9 @@ class Learner:
         trunk = detector.trunk()
         for number in plan.frozen:
             trunk[number].requires_grad_(False).eval()
-        self._bf16 = plan.precision != "fp32" and has_bf16()
+        self._bf16 = has_bf16() and (
+            plan.precision == "bf16" or (plan.precision == "auto" and detector.learns_in_bf16)
+        )
         self._optimiser = make_optimiser(detector, plan.recipe, plan.peak_rate)
         self._learning = {n: w for n, w in detector.named_parameters() if w.requires_grad}
         self._weights = detector.state_dict()

@@ -18,9 +18,11 @@ from boxsight.training.schedule import Schedule
 class Loader:
     def __init__(self, job: Job, resources: Resources) -> None:
         plan, train = job.plan, job.splits.train
+        layout = job.card.keypoints
+        train, flip = (train, layout.flip) if layout else (train.without_keypoints(), None)
         budget, spill = int(resources.cache_gb * 1e9), resources.cache == "disk"
         self._images = ImageCache(train, job.card.resize, budget, spill, job.dataset.findings)
-        self.batches = Batches(train, self._images, plan.canvas, plan.batch_size, plan.seed)
+        self.batches = Batches(train, self._images, plan.canvas, plan.batch_size, plan.seed, flip)
         # On few cores a worker would only stall torch's threads, which wait for each other.
         usual = min(cv2.getNumberOfCPUs() // 4, 8)
         self._workers = usual if resources.workers is None else resources.workers

@@ -9,7 +9,15 @@ from typing import Any, Literal
 import numpy as np
 
 from boxsight.card import Card
-from boxsight.choices import MOST_ANCHORS, MOST_WIDTH, BoxLoss, CellLoss, GridStride, RoiOperator
+from boxsight.choices import (
+    MOST_ANCHORS,
+    MOST_WIDTH,
+    BoxLoss,
+    CellLoss,
+    GridStride,
+    RadiusRule,
+    RoiOperator,
+)
 from boxsight.errors import SettingsError
 from boxsight.hub.blueprints import DEFAULT_BLUEPRINT
 from boxsight.inference.compiler import Precision, check_device, check_precision
@@ -19,7 +27,16 @@ from boxsight.training.recipe import read_hyp
 
 Location = str | os.PathLike[str]
 
-FAMILY_SETTINGS = ("backbone", "width", "anchors", "box_loss", "cell_loss", "stride", "roi")
+FAMILY_SETTINGS = (
+    "backbone",
+    "width",
+    "anchors",
+    "box_loss",
+    "cell_loss",
+    "stride",
+    "roi",
+    "radius",
+)
 
 _YEAR = 525_600.0  # in minutes
 
@@ -46,6 +63,9 @@ class Options:
     cell_loss: CellLoss | None = setting(None, "For yolo-grid. By default, logistic.")
     stride: GridStride | None = setting(None, "For yolo-grid: a cell's side in pixels.")
     roi: RoiOperator | None = setting(None, "For faster-rcnn: how a region is cut from its map.")
+    radius: RadiusRule | None = setting(
+        None, "For heat maps: how wide a hill is. By default, wide."
+    )
     scratch: bool = setting(False, "Start the backbone from random weights, with no download.")
     imgsz: int | None = setting(
         None, "The images' long side. By default it suits the objects' size.", "--img", "--img-size"
@@ -78,6 +98,7 @@ class Options:
         check_choice("cell-loss", self.cell_loss, CellLoss)
         check_choice("stride", self.stride, GridStride)
         check_choice("roi", self.roi, RoiOperator)
+        check_choice("radius", self.radius, RadiusRule)
         _read_anchors(self.anchors)
         check_range("imgsz", self.imgsz, 64, MAX_INPUT_SIDE)
         check_range("epochs", self.epochs, 1, 1_000_000)

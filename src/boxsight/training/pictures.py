@@ -10,7 +10,7 @@ from boxsight.data.batches import Batch
 from boxsight.data.pictures import BLUE, ORANGE, new_figure
 from boxsight.media.drawing import Style, draw_in_place
 from boxsight.media.images import Pixels
-from boxsight.training.history import History
+from boxsight.training.history import SCORE_TITLES, History
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -43,9 +43,12 @@ def curves(history: History) -> "Figure":
         values = [epoch.losses[name] for epoch in epochs]
         panel.plot([epoch.number for epoch in epochs], values, color=BLUE, marker=".", markersize=3)
         panel.set(title=f"Training: {name} loss", xlabel="epoch")
-    for label, name, colour in ("AP50", "ap50", BLUE), ("AP", "ap", ORANGE):
-        values = [getattr(epoch, name) for epoch in scored]
-        scores.plot([e.number for e in scored], values, color=colour, marker=".", label=label)
+    for name in epochs[0].scores():
+        values = [getattr(epoch, name) or 0 for epoch in scored]
+        colour, line = BLUE if "50" in name else ORANGE, ".:" if "point" in name else ".-"
+        scores.plot(
+            [e.number for e in scored], values, line, color=colour, label=SCORE_TITLES[name]
+        )
     verdict = f": best AP {best.ap:.3f}, epoch {best.number}" if best else ""
     scores.set(title=f"Validation{verdict}", xlabel="epoch", ylim=(0, 1.02))
     for panel in *panels, scores:

@@ -49,9 +49,6 @@ def choose_splits(dataset: Dataset, single_cls: bool) -> Splits:
     if shared := len(set(train.paths) & set(val.paths)):
         images = plural(shared, "validation image")
         notes.append(f"warning: {images} are also in training, so the score will be too high")
-    if dataset.keypoints:
-        notes.append("warning: the dataset has keypoints, and this model learns its boxes alone")
-        train = replace(train, table=replace(train.table, keypoints=None))
     if single_cls:
         train, val = train.as_one_class(), val.as_one_class()
     _require_objects(val, dataset)

@@ -7,14 +7,11 @@ from typing import Any
 from boxsight.card import Card
 from boxsight.detectors.base import Trainable
 from boxsight.detectors.families import FAMILIES
-from boxsight.errors import ModelError, SettingsError
+from boxsight.errors import SettingsError
 from boxsight.hub.blueprints import BLUEPRINTS, Blueprint
-from boxsight.hub.catalog import CATALOG
 from boxsight.loading import load_torch
 from boxsight.nn.backbone import Backbone
 from boxsight.training.options import Options
-
-_NOT_TRAINABLE = "the DETR line cannot be trained yet; train sight-n or a YOLOv5 model"
 
 
 def starting_model(options: Options) -> tuple[Trainable, Card]:
@@ -25,11 +22,7 @@ def starting_model(options: Options) -> tuple[Trainable, Card]:
     if options.backbone or options.scratch or options.width:
         names = ", ".join(BLUEPRINTS)
         raise SettingsError(f"backbone, width and scratch are for {names}, not {name}")
-    if (entry := CATALOG.get(name.lower())) and entry.host == "huggingface":
-        raise ModelError(f"{name}: {_NOT_TRAINABLE}")  # before it is downloaded
     detector, card = load_torch(name)
-    if not isinstance(detector, Trainable):
-        raise ModelError(f"{name}: {_NOT_TRAINABLE}")
     if settings := _settings(card.family, options):
         weights, detector = (
             detector.state_dict(),

@@ -135,6 +135,8 @@ class Trainer:
             history.close(epoch)
             if evaluation:
                 epoch.ap, epoch.ap50 = evaluation.ap, evaluation.ap50
+                epoch.keypoint_ap = evaluation.keypoint_ap
+                epoch.keypoint_ap50 = evaluation.keypoint_ap50
                 self._best = evaluation if history.best is epoch else self._best
                 self._save()
                 self._display.epoch(epoch, best=history.best is epoch)

@@ -93,7 +93,7 @@ class Tuner:
                 schedule.step += 1
                 schedule.tick(self._clock())
                 self._display.step(title, schedule.progress(schedule.step), losses)
-        return self._validator.score(learner.average).ap if learner.is_sound() else None
+        return self._validator.score(learner.average).merit if learner.is_sound() else None
 
 
 def _space(start: Recipe) -> dict[str, BaseDistribution]:

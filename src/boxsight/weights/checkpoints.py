@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from boxsight.card import Card
-from boxsight.detectors.base import Detector
+from boxsight.detectors.base import Trainable
 from boxsight.errors import ModelError, reason
 from boxsight.hub.locate import Checkpoint, is_graph
 from boxsight.weights.huggingface import import_huggingface
@@ -14,7 +14,7 @@ from boxsight.weights.torchvision import import_torchvision, state_dict_in
 from boxsight.weights.yolov5 import import_yolov5
 
 
-def open_checkpoint(checkpoint: Checkpoint) -> tuple[Detector, Card]:
+def open_checkpoint(checkpoint: Checkpoint) -> tuple[Trainable, Card]:
     path = checkpoint.path
     if is_graph(path):
         raise ModelError("an ONNX file can only be run whole; give the .safetensors beside it")

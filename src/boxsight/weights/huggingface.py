@@ -7,10 +7,8 @@ import msgspec
 import torch
 
 from boxsight.card import Card, NmsRule, ResizeRule
-from boxsight.detectors.detr import Detr
+from boxsight.detectors.detr import MODEL_TYPES, Detr
 from boxsight.errors import ModelError
-
-MODEL_TYPES = ("detr", "d_fine", "rt_detr", "rt_detr_v2")
 
 # A softmax over a background class is surer of itself than independent sigmoids are.
 _SOFTMAX_CONF, _SIGMOID_CONF = 0.7, 0.5
@@ -46,9 +44,11 @@ def import_huggingface(folder: Path, licence: str | None = None) -> tuple[Detr, 
     else:
         processor = transformers.RTDetrImageProcessor()
     mean, std = _normalisation(processor)
+    described = msgspec.json.decode(config.to_json_string(use_diff=False))
+    detector = Detr(described, mean, std, background, config.num_labels, network=network)
     card = Card(
         family="detr",
-        arguments={"model_type": model_type, "mean": mean, "std": std, "background": background},
+        arguments=detector.arguments,
         class_names=tuple(
             str(config.id2label.get(label, f"class{label}")) for label in range(config.num_labels)
         ),
@@ -56,10 +56,9 @@ def import_huggingface(folder: Path, licence: str | None = None) -> tuple[Detr, 
         nms=NmsRule(iou=None, one_class_per_box=background),
         conf=_SOFTMAX_CONF if background else _SIGMOID_CONF,
         licence=licence or "as its publisher states",
-        # The others compute where to sample inside the network, and bf16 moves that by pixels.
-        bf16_safe=model_type == "detr",
+        bf16_safe=detector.bf16_safe,
     )
-    return Detr(network, mean, std, background).eval(), card
+    return detector.eval(), card
 
 
 def _normalisation(processor: Any) -> tuple[list[float], list[float]]:

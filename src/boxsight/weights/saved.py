@@ -32,7 +32,11 @@ def save_model(
     if progress:
         tensors |= {_PROGRESS_PREFIX + name: value for name, value in progress.tensors.items()}
         metadata[_PROGRESS_KEY] = progress.facts
-    plain = {name: tensor.contiguous() for name, tensor in tensors.items()}
+    # Copies, since safetensors refuses weights that are tied.
+    plain = {
+        name: tensor.clone(memory_format=torch.contiguous_format)
+        for name, tensor in tensors.items()
+    }
     write_whole(path, safetensors.torch.save(plain, metadata))
 
 

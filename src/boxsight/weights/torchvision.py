@@ -1,4 +1,4 @@
-"""Imports the state dict of torchvision's `ssd300_vgg16` or `fasterrcnn_resnet50_fpn`."""
+"""Imports the state dict of torchvision's SSD300, Faster R-CNN or FCOS."""
 
 import math
 import re
@@ -20,6 +20,8 @@ LICENCE = "as its publisher states"
 _COCO_OUTPUTS = 91  # the background, and category ids up to 90
 _MOST_CLASSES = 5000
 _NORM_EPS = 1e-5
+_RESNET = "resnet50.tv_in1k"
+_SHORT_SIDE_800 = ResizeRule("fit", (1333, 1333), short_side=800, round_down=True)
 
 Weights = dict[str, Tensor]
 
@@ -30,6 +32,7 @@ class _Converted(NamedTuple):
     weights: Weights
     resize: ResizeRule
     iou: float
+    skipped: int = 1  # outputs before the first class
 
 
 def state_dict_in(content: Any) -> Weights | None:
@@ -43,24 +46,26 @@ def state_dict_in(content: Any) -> Weights | None:
 
 
 def import_torchvision(weights: Weights) -> tuple[Trainable, Card]:
-    """Class n is torchvision's n + 1, since the background is not a class here."""
+    """Where it has a background, that is not a class here, and class n is its n + 1."""
     convert = next((one for key, one in _CONVERTERS.items() if key in weights), None)
     if convert is None:
         raise ModelError(
             "it holds weights alone, so it is not a YOLOv5 checkpoint, and they are not those of"
-            " torchvision's ssd300_vgg16 or fasterrcnn_resnet50_fpn"
+            " torchvision's ssd300_vgg16, fasterrcnn_resnet50_fpn or fcos_resnet50_fpn"
         )
     if spoilt := [name for name, tensor in weights.items() if not tensor.isfinite().all()]:
         raise ModelError(f"its weights are not all numbers (in {spoilt[0]})")
     try:
-        family, arguments, ours, resize, iou = convert({n: w.float() for n, w in weights.items()})
+        family, arguments, ours, resize, iou, skipped = convert(
+            {n: w.float() for n, w in weights.items()}
+        )
         check_range("the number of classes", arguments["classes"], 1, _MOST_CLASSES)
         detector = FAMILIES[family](**arguments)
         detector.load_state_dict(ours)
     except (KeyError, RuntimeError) as error:
         cause = str(error).splitlines()[-1].strip()[:200]
         raise ModelError(f"it differs from torchvision's own model: {cause}") from error
-    names = _class_names(detector.classes)
+    names = _class_names(detector.classes, skipped)
     nms = NmsRule(iou, one_class_per_box=False, scoring_iou=iou)
     return detector.eval(), Card(family, detector.arguments, names, resize, nms, 0.5, LICENCE)
 
@@ -99,21 +104,43 @@ def _faster_rcnn(weights: Weights) -> _Converted:
         ours[name] = ours[name][4:]
     halves = (anchor_shapes([32 * 2**level], [2, 1, 0.5]) / 2 for level in range(5))
     arguments = {
-        "backbone": "resnet50.tv_in1k",
+        "backbone": _RESNET,
         "width": 256,
         "bins": 7,
         "anchors": [(2 * half.round()).tolist() for half in halves],
         "torchvision": True,
         "classes": len(ours["class_head.bias"]) - 1,
     }
-    resize = ResizeRule("fit", (1333, 1333), short_side=800, round_down=True)
-    return _Converted("faster-rcnn", arguments, ours, resize, 0.5)
+    return _Converted("faster-rcnn", arguments, ours, _SHORT_SIDE_800, 0.5)
 
 
-# The published file is from before torchvision wrapped these convolutions, which added a `.0`.
-_RCNN_NAMES: dict[str, Any] = {
+def _fcos(weights: Weights) -> _Converted:
+    ours = _renamed(weights, _FCOS_NAMES)
+    arguments = {
+        "backbone": _RESNET,
+        "width": 256,
+        "depth": 4,
+        "torchvision": True,
+        "classes": len(ours["class_head.bias"]),
+    }
+    return _Converted("fcos", arguments, ours, _SHORT_SIDE_800, 0.6, skipped=0)
+
+
+# The published files are from before torchvision wrapped these convolutions, which added a `.0`.
+_PYRAMID_NAMES = {
     r"backbone\.fpn\.inner_blocks\.(\d)(\.0)?": r"neck.lateral.\1",
     r"backbone\.fpn\.layer_blocks\.(\d)(\.0)?": r"neck.smooth.\1",
+}
+_FCOS_NAMES = _PYRAMID_NAMES | {
+    r"backbone\.fpn\.extra_blocks\.p6": "neck.coarser.0",
+    r"backbone\.fpn\.extra_blocks\.p7": "neck.coarser.1",
+    r"head\.classification_head\.conv": "class_tower",
+    r"head\.classification_head\.cls_logits": "class_head",
+    r"head\.regression_head\.conv": "box_tower",
+    r"head\.regression_head\.bbox_reg": "box_head",
+    r"head\.regression_head\.bbox_ctrness": "centerness_head",
+}
+_RCNN_NAMES = _PYRAMID_NAMES | {
     r"rpn\.head\.conv(\.0\.0)?": "rpn.conv",
     r"rpn\.head\.cls_logits": "rpn.objectness",
     r"rpn\.head\.bbox_pred": "rpn.offsets",
@@ -125,6 +152,7 @@ _RCNN_NAMES: dict[str, Any] = {
 _CONVERTERS: dict[str, Callable[[Weights], _Converted]] = {  # by a name that only that model has
     "backbone.scale_weight": _ssd300,
     "roi_heads.box_head.fc6.weight": _faster_rcnn,
+    "head.regression_head.bbox_ctrness.weight": _fcos,
 }
 
 
@@ -137,7 +165,7 @@ def _renamed(weights: Weights, rules: Mapping[str, Any]) -> Weights:
 
 
 def _with_ordinary_norms(weights: Weights) -> Weights:
-    """The frozen batch norms of torchvision's COCO weights have no epsilon, and ours have one."""
+    """The frozen batch norms of torchvision's Faster R-CNN have no epsilon, and ours have one."""
     result = dict(weights)
     for name, variance in weights.items():
         norm = name.removesuffix("running_var")
@@ -147,9 +175,9 @@ def _with_ordinary_norms(weights: Weights) -> Weights:
     return result
 
 
-def _class_names(classes: int) -> tuple[str, ...]:
+def _class_names(classes: int, skipped: int) -> tuple[str, ...]:
     from torchvision.models.detection import SSD300_VGG16_Weights
 
-    if classes + 1 == _COCO_OUTPUTS:
-        return tuple(SSD300_VGG16_Weights.COCO_V1.meta["categories"][1:])
+    if classes + skipped == _COCO_OUTPUTS:
+        return tuple(SSD300_VGG16_Weights.COCO_V1.meta["categories"][skipped:])
     return tuple(f"class{label}" for label in range(classes))

@@ -12,13 +12,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxsight.data.cleaning import check_sizes, clean_boxes
-from boxsight.data.dataset import UNNAMED, KeypointLayout, Split
+from boxsight.data.dataset import UNNAMED, Split
 from boxsight.data.findings import Findings, Kind
 from boxsight.data.formats.coco_annotations import Id, IdIndex, read_annotations
 from boxsight.data.formats.documents import read_json
 from boxsight.data.table import Table
 from boxsight.data.text import fault
 from boxsight.data.tree import Tree
+from boxsight.objects import KeypointLayout
 
 ClassKey = tuple[str, int]  # a name, and how many categories before it in its file had that name
 

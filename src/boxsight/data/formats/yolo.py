@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 
 from boxsight.data.cleaning import check_sizes, clean_boxes
-from boxsight.data.dataset import UNNAMED, KeypointLayout, Split
+from boxsight.data.dataset import UNNAMED, Split
 from boxsight.data.findings import Findings, Kind
 from boxsight.data.formats.yolo_layout import find_layout
 from boxsight.data.formats.yolo_rows import Rows
@@ -16,6 +16,7 @@ from boxsight.data.records import stem_ids
 from boxsight.data.text import fault
 from boxsight.data.tree import Tree, closest, index_by_stem, stem_of
 from boxsight.naming import fold
+from boxsight.objects import KeypointLayout
 
 _IMAGE_FOLDERS = ("images", "jpegimages")
 _NOT_LABELS = ("classes", "labels", "readme", "license", "train", "val", "valid", "test")

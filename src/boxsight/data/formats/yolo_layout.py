@@ -4,12 +4,13 @@ import os
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from boxsight.data.dataset import SPLIT_ORDER, KeypointLayout
+from boxsight.data.dataset import SPLIT_ORDER
 from boxsight.data.findings import Findings, Kind
 from boxsight.data.formats.yolo_paths import SPLIT_KEYS, in_any_case, native, resolve
 from boxsight.data.formats.yolo_settings import read_keypoints, read_names, read_settings
 from boxsight.data.text import fault, read_lines
 from boxsight.data.tree import Tree, is_image, split_in, stem_of
+from boxsight.objects import KeypointLayout
 
 
 @dataclass

@@ -5,12 +5,12 @@ from typing import Any
 
 import yaml
 
-from boxsight.data.dataset import KeypointLayout
 from boxsight.data.formats.yolo_paths import SPLIT_KEYS, resolve
 from boxsight.data.formats.yolo_rows import MAX_CLASSES
 from boxsight.data.records import class_files
 from boxsight.data.text import fault, read_bytes, read_lines, read_text
 from boxsight.data.tree import Tree
+from boxsight.objects import KeypointLayout
 
 _MAX_SETTINGS_BYTES = 4 * 2**20
 _MAX_KEYPOINTS = 10_000

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from boxsight.data.dataset import Dataset, KeypointLayout, Split
+from boxsight.data.dataset import Dataset, Split
 from boxsight.data.writers.layout import copy_images, write_file
+from boxsight.objects import KeypointLayout
 
 
 def write_coco(dataset: Dataset, folder: Path) -> list[str]:

@@ -58,6 +58,7 @@ function drawHeader() {
   const figures = {
     ap: "AP, IoU 0.5 to 0.95", ap50: "AP at IoU 0.5", ap75: "AP at IoU 0.75",
     ap_small: "AP, small objects", ap_medium: "AP, medium", ap_large: "AP, large", ar100: "Average recall",
+    ...("keypoint_ap" in metrics && { keypoint_ap: "Keypoint AP", keypoint_ap50: "Keypoint AP at OKS 0.5" }),
   };
   put("figures", Object.entries(figures).map(([key, title]) =>
     html("div", {}, html("b", {}, fixed(metrics[key])), html("span", { class: "quiet" }, title))));
