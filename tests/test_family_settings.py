@@ -50,7 +50,9 @@ def test_flags_reach_the_card_and_the_model_goes_through_every_command(cli, demo
         assert status != 0 and message in lines[-1]
 
 
-@pytest.mark.parametrize("model", ["sliding-window", "yolo-grid", "ssd", "faster-rcnn"])
+@pytest.mark.parametrize(
+    "model", ["sliding-window", "yolo-grid", "ssd", "faster-rcnn", "centernet"]
+)
 def test_each_box_loss_changes_the_box_terms_alone(start, model):
     detector, seen = start(model)[0], []
     for name in get_args(BoxLoss):
@@ -59,7 +61,7 @@ def test_each_box_loss_changes_the_box_terms_alone(start, model):
         seen.append({key: loss.item() for key, loss in detector.loss(*scene()).items()})
     # Huber's loss and smooth L1 are one at a delta of 1.
     assert len({losses["box"] for losses in seen}) == len(seen) - 1
-    assert len({losses["class"] for losses in seen}) == 1
+    assert len({losses.get("class", losses.get("heat")) for losses in seen}) == 1
 
 
 @pytest.mark.parametrize(
@@ -69,6 +71,7 @@ def test_each_box_loss_changes_the_box_terms_alone(start, model):
         ("faster-rcnn", {"roi": "pool", "anchors": 2}),
         ("faster-rcnn", {"roi": "align-max"}),
         ("sliding-window", {"backbone": "mobilenetv4_conv_small"}),
+        ("cornernet", {"backbone": "hourglass", "radius": "exact"}),
     ],
 )
 def test_the_other_forms_learn(start, model, settings):
@@ -100,6 +103,14 @@ def test_a_trained_model_keeps_its_settings_and_takes_those_that_fit(start, tmp_
         start(path, anchors=3)
 
 
+def test_saved_anchors_are_refitted_once_they_no_longer_suit(start, tmp_path):
+    detector, card, notes = start("yolo-grid", anchors="1x1,2x2")
+    assert notes == ["warning: the anchors suit only 0% of the objects"]
+    save_model(path := tmp_path / "a.safetensors", detector.state_dict(), card)
+    assert start(path, noautoanchor=True)[1].arguments["anchors"] == [[[1, 1], [2, 2]]]
+    assert start(path)[1].arguments["anchors"][0][0][0] > 8
+
+
 @pytest.mark.parametrize(
     ("model", "settings", "message"),
     [
@@ -107,6 +118,7 @@ def test_a_trained_model_keeps_its_settings_and_takes_those_that_fit(start, tmp_
         ("ssd", {"roi": "pool"}, "roi is for faster-rcnn, not ssd"),
         ("ssd", {"box_loss": "l3"}, "must be one of mae, "),
         ("yolo-grid", {"stride": 12}, "must be one of 8, 16, 32"),
+        ("ssd", {"anchors": 3, "noautoanchor": True}, "noautoanchor forbids"),
         ("ssd", {"width": 0}, "width must be"),
         *(
             ("ssd", {"anchors": wrong}, "anchors must be")

@@ -73,11 +73,11 @@ def test_proposals_load_as_a_model_of_one_class(tmp_path):
     np.testing.assert_allclose(found.boxes, boxes[0], atol=1e-2)
 
 
-@pytest.mark.parametrize(("objectness", "least", "most"), [(8, 1300, 1400), (0, 290, 300)])
-def test_a_crowd_gets_more_regions(objectness, least, most):
-    detector = tiny(classes=2)  # it is made to find an object at every anchor
-    nn.init.constant_(detector.rpn.objectness.bias, objectness)
-    detector.class_head.bias.data[1] = 5
+@pytest.mark.parametrize(("logit", "least", "most"), [(0, 1300, 1400), (-1, 290, 300)])
+def test_a_crowd_gets_more_regions(logit, least, most):
+    detector = tiny(classes=2)  # every region scores 0.5, or else 0.27
+    detector.class_head.bias.data = torch.tensor([0.0, logit, -9])
+    detector.class_head.weight.data *= 0
 
     @torch.no_grad()
     def find(k):

@@ -2,6 +2,7 @@ import pytest
 import torch
 import torchvision
 from torch import nn
+from torchvision.ops import SqueezeExcitation
 
 from boxsight import ModelError, ops
 from boxsight.detectors.base import Task
@@ -74,6 +75,12 @@ def test_a_users_own_classifier(flatten, features):
         nn.Sequential(nn.Conv2d(3, 4, 5), nn.GroupNorm(2, 4), nn.Flatten(), nn.Linear(400, 4)),
         nn.Sequential(nn.Flatten(), nn.Linear(588, 8), nn.LayerNorm(8)),
         nn.Sequential(nn.Flatten(), nn.Linear(100, 8)),
+        nn.Sequential(
+            nn.Conv2d(3, 4, 3, 1, 1), nn.GroupNorm(2, 4), nn.Flatten(), nn.Linear(784, 4)
+        ),
+        nn.Sequential(
+            nn.Conv2d(3, 4, 3, 1, 1), SqueezeExcitation(4, 2), nn.Flatten(), nn.Linear(784, 4)
+        ),
     ],
 )
 def test_a_classifier_that_would_give_other_numbers_is_refused(classifier):

@@ -26,3 +26,8 @@ def some_of(names: Sequence[str], most: int = 8) -> str:
     """The first few names, and how many more there are."""
     more = f" and {len(names) - most:,} more" if names[most:] else ""
     return ", ".join(names[:most]) + more
+
+
+def sizes_as_text(sizes: Sequence[Sequence[float]]) -> str:
+    """Widths and heights, as `--anchors` takes them."""
+    return ",".join(f"{width:g}x{height:g}" for width, height in sizes)

@@ -1,5 +1,6 @@
 """`boxsight val`."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
@@ -45,6 +46,7 @@ def val(
         save_json: Write predictions.json, with the dataset's own ids.
     """
     choice, scoring = choice or ModelChoice(), scoring or Scoring()
+    scoring = replace(scoring, single_cls=True) if choice.proposals else scoring
     if predictions and choice.model:
         raise SettingsError("give a model or --predictions, not both")
     labelled = open_dataset(dataset, data, format, open_every_image=False)

@@ -84,7 +84,9 @@ class CenterNet(WithKeypoints):
         found = decode_offsets(chosen, squares)
         return {
             "box": 0.5 * (misses * weights).sum() / weights.sum().clamp(min=1),
-            "heat": heat_map_loss(logits, heat, targets.ignored_cells(heat.shape[2], heat.shape[3], STRIDE)),
+            "heat": heat_map_loss(
+                logits, heat, targets.ignored_cells(heat.shape[2], heat.shape[3], STRIDE)
+            ),
             **self.keypoint_losses([features], cells, found, weights, targets),
         }
 

@@ -164,6 +164,6 @@ def decode(top_left: CornerMaps, bottom_right: CornerMaps, k: int) -> Candidates
             offsets, cells
         )
         kinds.append(Corners(points, scores, labels, gather_rows(embeddings, cells)))
-    best = pair_corners(kinds[0], kinds[1], k, float(os.environ.get("LIM",1)))
+    best = pair_corners(kinds[0], kinds[1], k, float(os.environ.get("LIM", 1)))
     last = torch.maximum(kinds[0].scores[:, -1], kinds[1].scores[:, -1])
     return best._replace(ceiling=torch.maximum(best.ceiling, last * (last > _CROWDED)))

@@ -35,7 +35,7 @@ from boxsight.ops.candidates import Candidates, best_candidates
 from boxsight.ops.proposals import Proposals
 
 _LEAST_SIDE = 0.01
-_CROWDED = 0.95  # if even the last proposal is this sure, there may be objects behind it
+_LAST, _CROWDED = 20, 0.3  # if that share of the last regions hold objects, more may lie behind
 
 
 class FasterRcnn(Trainable):
@@ -98,7 +98,7 @@ class FasterRcnn(Trainable):
         maps, scored = self._first_stage(images)
         fixed = self.arguments["torchvision"]
         # A crowd has the predictor ask again with a larger `k`, and then there are more regions.
-        count = 1000 if fixed else 280 + k // 30
+        count = 1000 if fixed else 260 + k // 15
         regions, objectness = _propose(scored, images, count if fixed else 3 * count, count)
         logits, offsets = self._second_stage(maps, regions)
 
@@ -110,8 +110,8 @@ class FasterRcnn(Trainable):
         best = best_candidates(boxes, scores, k)
         if fixed:
             return best
-        unseen = objectness[:, -1] * (objectness[:, -1] > _CROWDED)
-        return best._replace(ceiling=torch.maximum(best.ceiling, unseen))
+        crowded = scores.sum(2).flip(1)[:, :_LAST].mean(1) > _CROWDED
+        return best._replace(ceiling=best.ceiling.masked_fill(crowded, 1.0))
 
     def propose(self, images: Tensor, count: int = 300) -> Proposals:
         """The first stage alone: each image's `count` likeliest regions."""

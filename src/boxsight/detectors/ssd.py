@@ -16,7 +16,7 @@ from boxsight.nn.anchors import AnchorSet, AnchorSetting
 from boxsight.nn.backbone import Backbone
 from boxsight.nn.heads import RARE, by_anchor, keep_softmax_classes, predictor
 from boxsight.nn.necks import FeaturePyramid
-from boxsight.nn.vgg import SsdVgg
+from boxsight.nn.vgg import SIDE, SsdVgg
 from boxsight.ops import Targets, anchor_targets, decode_offsets
 from boxsight.ops.candidates import Candidates, best_candidates
 
@@ -58,7 +58,7 @@ class Ssd(Trainable):
             self.arguments |= {"backbone": backbone, "width": width}
             self.recipe = {"lr0": 0.003, "trunk_lr": 0.15}
         else:  # with no batch norm, large steps would wreck it
-            self.recipe = {"lr0": 0.0002, "trunk_lr": 0.25}
+            self.recipe, self.least_side = {"lr0": 0.0002, "trunk_lr": 0.25}, SIDE
         self.set_dropout(dropout)
 
     def forward(self, images: Tensor, k: int) -> Candidates:

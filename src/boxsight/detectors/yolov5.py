@@ -17,7 +17,7 @@ from boxsight.losses import binary_cross_entropy
 from boxsight.nn import csp
 from boxsight.nn.heads import by_anchor, keep_outputs
 from boxsight.ops.anchors import fit_anchors
-from boxsight.ops.assignment import Level, assign_by_shape, side_ratio
+from boxsight.ops.assignment import ENOUGH_MATCHED, Level, assign_by_shape, matched_share
 from boxsight.ops.candidates import Candidates, best_candidates, gather_rows, top_k
 from boxsight.ops.targets import Targets
 
@@ -37,7 +37,6 @@ _BLOCKS: dict[str, Callable[..., nn.Module]] = {
 _OBJECTNESS = 4  # an anchor's outputs are x, y, w, h, objectness, then the classes
 
 _ANCHOR_LIMIT = 4.0  # a box can be at most (2 * 1) ** 2 times its anchor
-_ENOUGH_MATCHED = 0.98
 _GAINS = {"box": 0.05, "object": 1.0, "class": 0.5}  # for three levels, 640 px and 80 classes
 _THREE_LEVEL_BALANCE = (4.0, 1.0, 0.4)
 
@@ -212,15 +211,10 @@ class Head(nn.Module):
 
     def refit_anchors(self, shapes: Tensor) -> list[str]:
         """If too many of `shapes` (N, 2) match no anchor, cluster them into anchors that do."""
-
-        def matched(anchors: Tensor) -> float:
-            ratios = side_ratio(shapes, anchors.flatten(0, 1))
-            return (ratios < _ANCHOR_LIMIT).any(1).float().mean().item()
-
-        if (before := matched(self.anchors)) >= _ENOUGH_MATCHED:
+        if (before := matched_share(shapes, self.anchors, _ANCHOR_LIMIT)) >= ENOUGH_MATCHED:
             return []
         anchors = fit_anchors(shapes, self.anchors.numel() // 2).view_as(self.anchors)
-        if (after := matched(anchors)) <= before:
+        if (after := matched_share(shapes, anchors, _ANCHOR_LIMIT)) <= before:
             return [f"The anchors match only {before:.0%} of the objects, and new ones no more"]
         self.anchors = anchors
         return [

@@ -14,13 +14,17 @@ def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
 
     A negative label costs nothing.
     """
-    flat = logits.reshape(-1, logits.shape[-1]), labels.flatten().clamp(min=-1)
+    if labels.shape != logits.shape[:-1]:
+        raise ValueError(
+            f"logits {tuple(logits.shape)} do not go with labels {tuple(labels.shape)}"
+        )
+    flat = logits.reshape(-1, logits.shape[-1]), labels.long().flatten().clamp(min=-1)
     return functional.cross_entropy(*flat, ignore_index=-1, reduction="none").view_as(labels)
 
 
 def binary_cross_entropy(logits: Tensor, wanted: Tensor) -> Tensor:
     """Each logit on its own, against a `wanted` chance from 0 to 1."""
-    return functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
+    return functional.binary_cross_entropy_with_logits(logits, wanted.to(logits), reduction="none")
 
 
 def focal(logits: Tensor, wanted: Tensor, alpha: float = 0.25, gamma: float = 2.0) -> Tensor:
@@ -29,7 +33,7 @@ def focal(logits: Tensor, wanted: Tensor, alpha: float = 0.25, gamma: float = 2.
     So the many easy cases count for little. Positives are weighted by `alpha`, and negatives by
     1 - `alpha`.
     """
-    return torchvision.ops.sigmoid_focal_loss(logits, wanted, alpha, gamma)
+    return torchvision.ops.sigmoid_focal_loss(logits, wanted.to(logits), alpha, gamma)
 
 
 def heat_map_focal(logits: Tensor, heat: Tensor, alpha: float = 2.0, beta: float = 4.0) -> Tensor:

@@ -18,7 +18,7 @@ def multibox_loss(
     box_loss: BoxLoss = "smooth-l1",
     negatives: float = 3.0,
 ) -> dict[str, Tensor]:
-    """The `box` and `class` losses, each summed and divided by the number of positives.
+    """The `box` and `class` losses, summed and divided by the positives, at least one an image.
 
     `logits` are (B, N, 1 + C) with the background first, `offsets` (B, N, 4) and `anchors` (N, 4).
     Of the background, only the hardest `negatives` for each positive count.

@@ -19,7 +19,7 @@ def mse(predicted: Tensor, wanted: Tensor) -> Tensor:
 
 def huber(predicted: Tensor, wanted: Tensor, delta: float = 1.0) -> Tensor:
     """Half the squared error up to `delta`, and then a straight line of slope `delta`."""
-    return functional.huber_loss(predicted, wanted, reduction="none", delta=delta)
+    return functional.huber_loss(predicted, wanted.to(predicted), reduction="none", delta=delta)
 
 
 def smooth_l1(predicted: Tensor, wanted: Tensor, delta: float = 1.0) -> Tensor:

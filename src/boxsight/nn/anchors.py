@@ -9,7 +9,11 @@ from torch import Tensor
 from boxsight.choices import MOST_ANCHORS
 from boxsight.errors import SettingsError
 from boxsight.ops.anchors import anchor_grid, fit_anchors
+from boxsight.ops.assignment import ENOUGH_MATCHED, matched_share
 from boxsight.settings import check_range
+from boxsight.wording import sizes_as_text
+
+_TOO_FEW = 0.9
 
 # A number to fit; the finest map's shapes, which double on each map after it; or every map's own.
 AnchorSetting = int | Sequence[Any]
@@ -20,6 +24,7 @@ class AnchorSet:
 
     def __init__(self, setting: AnchorSetting, strides: Sequence[int]) -> None:
         self._strides, self._to_fit = strides, isinstance(setting, int)
+        self._saved = not isinstance(setting, int) and isinstance(setting[0][0], Sequence)
         if isinstance(setting, int):
             check_range("anchors", setting, 1, MOST_ANCHORS)
             # Until it has seen a dataset: squares from 1 to 8 cells across.
@@ -33,13 +38,18 @@ class AnchorSet:
         self.per_cell = [len(level) for level in self.shapes]
 
     def fit(self, shapes: Tensor | None) -> list[str]:
-        """If only a number was given, cluster objects' `shapes` (M, 2). Gives notes to show."""
-        if not self._to_fit or shapes is None:
+        """Cluster objects' `shapes` (M, 2), if asked to or if saved anchors do not suit them."""
+        if shapes is None:
             return []
-        fitted = fit_anchors(shapes, self.per_cell[0], self._strides)
-        self.shapes = fitted.double().round(decimals=1).clamp(min=0.1).tolist()
-        listed = ",".join(f"{w:g}x{h:g}" for w, h in self.shapes[0])
-        return [f"Anchors, by k-means: {listed}"]
+        present = torch.tensor([shape for level in self.shapes for shape in level])
+        share = matched_share(shapes, present)
+        stale = self._saved and share < ENOUGH_MATCHED and len(set(self.per_cell)) == 1
+        if self._to_fit or stale:
+            fitted = fit_anchors(shapes, self.per_cell[0], self._strides)
+            if self._to_fit or matched_share(shapes, fitted) > share:
+                self.shapes = fitted.double().round(decimals=1).clamp(min=0.1).tolist()
+                return [f"Anchors, by k-means: {sizes_as_text(self.shapes[0])}"]
+        return [f"warning: the anchors suit only {share:.0%} of the objects"] * (share < _TOO_FEW)
 
     def on(
         self, maps: Sequence[Tensor], strides: Sequence[Any] | None = None, offset: float = 0.5

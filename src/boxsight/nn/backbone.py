@@ -117,6 +117,6 @@ def _features(name: str, strides: Sequence[int], pretrained: bool) -> Any:
         raise ModelError(f"{name} has maps at strides {found}, and {list(strides)} are needed")
     if found[-1] > strides[-1]:
         body = create(out_indices=[n for n, stride in enumerate(found) if stride <= strides[-1]])
-        if stage := body.feature_info.get_dicts()[-1].get("stage"):  # these keep their later blocks
-            body.blocks = body.blocks[:stage]
+        if type(body).__name__.endswith("Features"):  # MobileNets' and EfficientNets' do not cut
+            body.blocks = body.blocks[: body.feature_info.get_dicts()[-1]["stage"]]
     return body

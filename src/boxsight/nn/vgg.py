@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-_SIDE = 300  # at which the last map is one cell
+SIDE = 300  # at which the last map is one cell
 _MEAN = (0.48235 * 255, 0.45882 * 255, 0.40784 * 255)
 
 
@@ -46,7 +46,7 @@ class SsdVgg(nn.Module):
         )
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        lack: list[Any] = [torch.sym_max(_SIDE - side, 0) for side in images.shape[1:3]]
+        lack: list[Any] = [torch.sym_max(SIDE - side, 0) for side in images.shape[1:3]]
         maps = [
             functional.pad(images - self.mean, (0, 0, 0, lack[1], 0, lack[0])).permute(0, 3, 1, 2)
         ]
@@ -57,7 +57,7 @@ class SsdVgg(nn.Module):
 
     def spacings(self, maps: list[Tensor]) -> list[float | tuple[float, float]]:
         """How far apart each map's cells lie. The last two do not pad, so theirs varies."""
-        height, width = (cells * _SIDE / 38 for cells in maps[0].shape[2:])
+        height, width = (cells * SIDE / 38 for cells in maps[0].shape[2:])
         spread = [(height / map.shape[2], width / map.shape[3]) for map in maps[4:]]
         return [*self.strides[:4], *spread]
 

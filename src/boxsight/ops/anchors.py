@@ -49,7 +49,7 @@ def anchor_grid(
     >>> anchor_grid(torch.tensor([[8.0, 4.0]]), 1, 2, stride=16).tolist()
     [[4.0, 6.0, 12.0, 10.0], [20.0, 6.0, 28.0, 10.0]]
     """
-    down, across = stride if isinstance(stride, tuple) else (stride, stride)
+    down, across = stride if isinstance(stride, Sequence) else (stride, stride)
     rows, columns = (torch.arange(n, device=shapes.device) + offset for n in (height, width))
     y, x = torch.meshgrid(rows * down, columns * across, indexing="ij")
     centers = torch.stack([x, y, x, y], -1).reshape(-1, 1, 4)

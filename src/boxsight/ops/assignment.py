@@ -17,6 +17,7 @@ from boxsight.ops.candidates import gather_rows
 from boxsight.ops.targets import Targets
 
 _REACH = 2  # how many cells from an object's centre its candidates may be
+ENOUGH_MATCHED = 0.98  # of the objects, for anchors to be kept
 _TINY = 1e-30
 
 
@@ -86,6 +87,11 @@ def side_ratio(shapes: Tensor, anchors: Tensor) -> Tensor:
     """How many times the worse side is too long or too short: (..., 2) and (A, 2) give (..., A)."""
     ratio = shapes[..., None, :] / anchors
     return torch.maximum(ratio, 1 / ratio).amax(-1)
+
+
+def matched_share(shapes: Tensor, anchors: Tensor, limit: float = 4.0) -> float:
+    """The share of `shapes` (N, 2) whose sides are within `limit` times those of some anchor."""
+    return (side_ratio(shapes, anchors.reshape(-1, 2)) < limit).any(1).float().mean().item()
 
 
 def assign_by_shape(anchors: Tensor, level: Level, targets: Targets, limit: float) -> Matched:

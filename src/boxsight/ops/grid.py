@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from boxsight.geometry import center_to_corners, corners_to_center, pairwise_iou
+from boxsight.geometry.arrays import as_floats
 from boxsight.ops.assignment import Level
 from boxsight.ops.matching import best_free_anchors
 from boxsight.ops.targets import Targets
@@ -42,6 +43,9 @@ def encode_grid(targets: Targets, level: Level, anchors: Tensor, classes: int) -
 
 def decode_grid(grid: Tensor, stride: int) -> tuple[Tensor, Tensor]:
     """Every anchor's box in pixels (B, N, 4), and its score for each class (B, N, C)."""
+    if grid.ndim != 5:
+        raise ValueError(f"a grid must be (B, rows, columns, A, 5 + C), not {tuple(grid.shape)}")
+    grid = as_floats(grid)
     rows, columns = (torch.arange(n, device=grid.device) for n in grid.shape[1:3])
     p, x, y, h, w = grid[..., :5].unbind(-1)
     boxes = torch.stack([x + columns[:, None], y + rows[:, None, None], w, h], -1) * stride

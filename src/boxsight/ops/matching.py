@@ -14,6 +14,8 @@ from boxsight.ops.targets import Targets
 
 BACKGROUND, IGNORED = -1, -2
 
+_BLOCK = 2**18  # IoUs at a time, since each needs several numbers on the way
+
 
 class AnchorTargets(NamedTuple):
     labels: Tensor  # (B, N): a class, `BACKGROUND` or `IGNORED`
@@ -87,9 +89,9 @@ def sample_anchors(labels: Tensor, count: int, positive_share: float) -> Tensor:
     The rest are background. Where there is too little of that, others make up the number.
     """
     luck, positive = torch.rand(labels.shape, device=labels.device), labels >= 0
-    count = min(count, labels.shape[1])
+    count = min(count, labels.shape[-1])
     lucky = (luck * positive).topk(int(count * positive_share)).indices
-    chosen = torch.zeros_like(positive).scatter_(1, lucky, True) & positive
+    chosen = torch.zeros_like(positive).scatter_(-1, lucky, True) & positive
     return (luck + 3 * chosen + 2 * (labels == BACKGROUND) + positive).topk(count).indices
 
 
@@ -102,7 +104,12 @@ def _assign_one(anchors: Tensor, boxes: Tensor, crowd: Tensor, high: float, low:
         owners.masked_fill_(margin.amin(1).amax(0) >= 0, IGNORED)
     objects = (~crowd & (box_area(boxes) > 0)).nonzero()[:, 0]
     if len(objects) and len(anchors):
-        overlap = pairwise_iou(boxes[objects], anchors)  # (G, N)
+        overlap, rows = (
+            torch.empty(len(objects), len(anchors), device=anchors.device),
+            _BLOCK // len(anchors) + 1,
+        )
+        for block, own in zip(overlap.split(rows), boxes[objects].split(rows), strict=True):
+            block.copy_(pairwise_iou(own, anchors))
         best = overlap.amax(0)
         owners.masked_fill_(best >= low, IGNORED)
         close = (best >= high).nonzero()[:, 0]  # few, and `argmax` is far slower than `amax`

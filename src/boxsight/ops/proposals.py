@@ -60,7 +60,7 @@ def nms_mask(boxes: Tensor, scores: Tensor, iou: float) -> Tensor:
     """
     kept = torch.zeros(scores.shape, dtype=torch.bool, device=scores.device)
     for own_kept, own_boxes, own_scores in zip(kept, boxes, scores, strict=True):
-        own_kept[torchvision.ops.nms(own_boxes, own_scores, iou)] = True
+        own_kept[torchvision.ops.nms(own_boxes, own_scores.to(own_boxes), iou)] = True
     return kept
 
 

@@ -92,6 +92,8 @@ def pyramid_rois(
     With 7 bins that is the FPN paper's rule, which puts a 224 px box at stride 16.
     """
     rois = _numbered(regions, maps[0])
+    if not torch.compiler.is_exporting() and not len(rois):
+        return operator(maps[0], regions, size, strides[0])
     least_sides = rois.new_tensor([2 * size * stride for stride in strides[1:]])
     levels = (box_area(rois[:, 1:])[:, None] >= least_sides**2).sum(1)
     groups = [(levels == level).nonzero()[:, 0] for level in range(len(maps))]
@@ -136,4 +138,5 @@ def _at_least_float(tensor: Tensor) -> Tensor:
 
 
 def _pair(size: Size) -> tuple[int, int]:
-    return (size, size) if isinstance(size, int) else size
+    height, width = size if isinstance(size, Sequence) else (size, size)
+    return int(height), int(width)

@@ -1,7 +1,9 @@
 """A classifier of crops, slid over an image: window by window, or in one convolutional pass."""
 
 import copy
+import io
 from collections.abc import Callable
+from contextlib import redirect_stderr
 from typing import Any
 
 import torch
@@ -30,6 +32,7 @@ def to_convolutional(classifier: nn.Module, crop: tuple[int, int, int]) -> nn.Mo
     Its dense layers become convolutions, so it takes (B, channels, H, W) and gives (B, outputs,
     rows, columns). Windows lie as far apart as its strides and pools multiply to. The result equals
     `slide_windows` if no layer pads; one that does sees the image around a window, and not zeros.
+    If a pool drops a row of a crop, there may be one more row and column than the loop has.
 
     >>> dense = nn.Sequential(nn.Conv2d(3, 8, 5), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(200, 4))
     >>> to_convolutional(dense, (3, 14, 14))(torch.zeros(1, 3, 28, 28)).shape
@@ -41,7 +44,7 @@ def to_convolutional(classifier: nn.Module, crop: tuple[int, int, int]) -> nn.Mo
     try:
         network = fx.symbolic_trace(copy.deepcopy(classifier).eval())
         run = fx.Interpreter(network, garbage_collect_values=False)
-        with torch.no_grad():
+        with torch.no_grad(), redirect_stderr(io.StringIO()):  # fx prints its code at any error
             wanted = run.run(example.clone())
             _rewrite(network, run.env)
             found = network(example)
@@ -60,11 +63,11 @@ def to_convolutional(classifier: nn.Module, crop: tuple[int, int, int]) -> nn.Mo
 
 def _mixes_windows(network: nn.Module, crops: Tensor) -> bool:
     """Whether a window is swayed by all of the image, as it is under a group norm."""
-    paddings = (getattr(layer, "padding", 0) for layer in network.modules())
-    if any(padding not in (0, (0, 0), "valid") for padding in paddings):
-        return False  # it is known to see past its window
     image = crops[:1].repeat(1, 1, 3, 3)
     before = network(image.clone())[..., 0, 0]
+    paddings = (getattr(layer, "padding", 0) for layer in network.modules())
+    if any(padding not in (0, (0, 0), "valid") for padding in paddings):  # it sees past its window
+        return any(isinstance(one, nn.GroupNorm | nn.InstanceNorm2d) for one in network.modules())
     image[..., 2 * crops.shape[2] :, 2 * crops.shape[3] :] *= 8
     return not torch.allclose(network(image)[..., 0, 0], before, 1e-2, 1e-3)
 

@@ -46,7 +46,9 @@ def prepare(
 
     trained_here = os.fspath(options.model).lower().endswith(".safetensors")
     side = options.imgsz or (
-        max(card.resize.size) if trained_here else defaults.default_imgsz(train)
+        max(card.resize.size)
+        if trained_here
+        else max(defaults.default_imgsz(train), detector.least_side)
     )
     resize = with_size(card.resize, (side, side))
     sources = _sources(card, train)

@@ -24,6 +24,7 @@ from boxsight.inference.compiler import Precision, check_device, check_precision
 from boxsight.inference.options import MAX_INPUT_SIDE
 from boxsight.settings import check_choice, check_range, setting
 from boxsight.training.recipe import read_hyp
+from boxsight.wording import sizes_as_text
 
 Location = str | os.PathLike[str]
 
@@ -86,7 +87,7 @@ class Options:
         0, "Stop after this many epochs with no better score. By default, never."
     )
     single_cls: bool = setting(False, "Train all classes as one.")
-    noautoanchor: bool = setting(False, "Keep the model's anchors, however badly they fit.")
+    noautoanchor: bool = setting(False, "Keep the model's anchors or windows, however they fit.")
     seed: int = setting(0, "The same seed, epochs and machine give the same weights.")
     precision: Precision = setting("auto", "The default, auto, is bf16 where the processor has it.")
 
@@ -99,7 +100,10 @@ class Options:
         check_choice("stride", self.stride, GridStride)
         check_choice("roi", self.roi, RoiOperator)
         check_choice("radius", self.radius, RadiusRule)
-        _read_anchors(self.anchors)
+        if isinstance(_read_anchors(self.anchors), int) and self.noautoanchor:
+            raise SettingsError(
+                "a number of anchors is fitted to the data, which noautoanchor forbids"
+            )
         check_range("imgsz", self.imgsz, 64, MAX_INPUT_SIDE)
         check_range("epochs", self.epochs, 1, 1_000_000)
         check_range("minutes", self.minutes, 0.01, _YEAR)
@@ -151,7 +155,8 @@ class Resources:
 
 def family_settings(card: Card) -> dict[str, Any]:
     """Those of a model's arguments that are a user's to set."""
-    values = {name: card.arguments.get(name) for name in FAMILY_SETTINGS}
+    values = {name: card.arguments.get(name) for name in (*FAMILY_SETTINGS, "dropout")}
+    values["anchors"] = values["anchors"] and sizes_as_text(values["anchors"][0])
     return {name: value for name, value in values.items() if value is not None}
 
 

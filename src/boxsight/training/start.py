@@ -31,7 +31,11 @@ def starting_model(options: Options) -> tuple[Trainable, Card]:
         try:
             detector.load_state_dict(weights)
         except RuntimeError as error:
-            changed = " and ".join(settings.keys() & {"anchors", "stride"})
+            changed = (
+                "stride"
+                if options.stride not in (None, card.arguments.get("stride"))
+                else "anchors"
+            )
             raise SettingsError(f"the weights of {name} would not fit the new {changed}") from error
     return detector, card
 
