@@ -18,7 +18,7 @@ from boxsight import geometry, ops
 from boxsight.detectors.sliding_window import SlidingWindow
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from torchvision_models import detect, seeded_faster_rcnn, seeded_ssd
+from torchvision_models import detect, seeded_faster_rcnn, seeded_fcos, seeded_ssd
 
 
 def take_turns(tools: dict, jobs: list) -> dict[str, list]:
@@ -120,6 +120,7 @@ def main() -> None:
     sliding_window(paths[0])
     full_size("ssd300-vgg16", seeded_ssd(), paths, conf=0.01, max_det=200)
     full_size("faster-rcnn-r50", seeded_faster_rcnn(), paths, conf=0.05, max_det=100)
+    full_size("fcos-r50", seeded_fcos(), paths, conf=0.2, max_det=100)
 
 
 if __name__ == "__main__":

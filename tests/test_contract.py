@@ -1,6 +1,7 @@
 """What every trainable family must do."""
 
 import copy
+import re
 
 import numpy as np
 import onnxruntime
@@ -24,6 +25,17 @@ from boxsight.weights.saved import load_model, save_model
 
 BOXES = [[8, 16, 40, 56], [60, 10, 80, 28]]
 NOTHING = Objects([], [])
+SMALL_DETR = {
+    "model_type": "detr",
+    "backbone_config": {
+        "model_type": "timm_backbone",
+        "backbone": "test_resnet",
+        "out_indices": [4],
+    },
+    **{"d_model": 32, "num_queries": 14, "encoder_layers": 1, "decoder_layers": 2},
+    **{f"{part}_ffn_dim": 32 for part in ("encoder", "decoder")},
+    **{f"{part}_attention_heads": 2 for part in ("encoder", "decoder")},
+}
 
 
 @pytest.fixture(params=FAMILIES)
@@ -40,6 +52,10 @@ def detector(family, tmp_path):
         "yolo-grid": lambda: FAMILIES[family]("test_resnet", 16, 16, anchors=2, classes=3),
         "ssd": lambda: FAMILIES[family]([[16, 16], [16, 24]], "test_resnet", 16, classes=3),
         "faster-rcnn": lambda: FAMILIES[family]("test_resnet", 16, 3, [[24, 24]], classes=3),
+        "cornernet": lambda: FAMILIES[family]("test_resnet", 16, classes=3),
+        "centernet": lambda: FAMILIES[family]("test_resnet", 16, classes=3),
+        "fcos": lambda: FAMILIES[family]("test_resnet", 16, depth=1, classes=3),
+        "detr": lambda: FAMILIES[family](SMALL_DETR, [120] * 3, [60] * 3, True, classes=3),
         "yolov5": lambda: boxsight.load_torch(save_checkpoint(tmp_path / "a.pt", seeded_network()))[
             0
         ],
@@ -76,12 +92,16 @@ def test_no_objects_give_a_finite_loss_and_finite_gradients(detector, objects, b
 
 def test_every_parameter_gets_a_gradient(detector):
     for module in detector.modules():  # a residual branch that starts at 0 passes none back
-        if isinstance(module, torch.nn.BatchNorm2d):
+        if hasattr(module, "running_var"):
             torch.nn.init.ones_(module.weight)
     images = torch.randint(0, 256, (2, 192, 192, 3), dtype=torch.uint8)
     sizes = [Objects([[0, 0, side, side]], [0]) for side in (12, 24, 48, 100, 192)]
     sum(total(detector, images, Targets.of([one, NOTHING])) for one in sizes).backward()
-    assert [name for name, weight in detector.named_parameters() if not weight.grad.any()] == []
+    idle = [name for name, weight in detector.named_parameters() if not weight.grad.any()]
+    # DETR's queries enter its decoder as zeros, so their first attention has nothing to weigh.
+    assert [
+        name for name in idle if not re.search(r"decoder.layers.0.self_attn\.|k_proj.bias", name)
+    ] == []
 
 
 def test_one_batch_can_be_fitted(family, detector):
@@ -93,19 +113,22 @@ def test_one_batch_can_be_fitted(family, detector):
         optimiser.zero_grad()
         total(detector, images, targets).backward()
         optimiser.step()
-    boxes, scores, labels, _ = (part.detach() for part in detector(images, 100))
+    boxes, scores, labels = (part.detach() for part in detector(images, 100)[:3])
     for label, box in enumerate(BOXES):
         best = (labels[0] == label).nonzero()[0, 0]
         assert iou(boxes[0, best].numpy(), box) > 0.75
         assert scores[0, best] > 2 * scores[1].max()
 
 
-def test_a_crowd_region_is_neither_object_nor_background(detector):
+def test_a_crowd_region_is_neither_object_nor_background(family, detector):
     images, whole = scene()[0], [[0, 0, 128, 128]]
     crowd = Objects(whole, [0], crowd=[True])
-    assert total(detector, images, Targets.of([crowd, crowd])) == 0
+    # Nothing is learnt of it: it has no loss or, where the loss is not ours, it is not seen.
+    alone = [total(detector, pixels, Targets.of([crowd, crowd])) for pixels in (images, ~images)]
+    assert alone[0] == alone[1] and (alone[0] == 0 or family == "detr")
     with_an_object = Objects([*whole, BOXES[0]], [0, 1], crowd=[True, False])
-    assert min(detector.loss(images, Targets.of([with_an_object, crowd])).values()) > 0
+    losses = detector.loss(images, Targets.of([with_an_object, crowd]))
+    assert min(loss for name, loss in losses.items() if name != "push") > 0  # that needs two
 
 
 def test_dropout_acts_in_training_alone(detector):
@@ -121,7 +144,7 @@ def test_dropout_acts_in_training_alone(detector):
 
 def test_new_classes_keep_the_old_ones_boxes_and_scores(detector):
     def of_class(label):
-        boxes, scores, labels, _ = detector.eval()(images, 10_000)
+        boxes, scores, labels = detector.eval()(images, 10_000)[:3]
         return boxes[0, labels[0] == label][:5], scores[0, labels[0] == label][:5]
 
     images = scene()[0]
@@ -157,13 +180,13 @@ def test_an_export_takes_new_weights_and_new_shapes(family, detector, tmp_path):
 
 def assert_exported(detector, path, images):
     """ONNX Runtime and OpenVINO both give what torch does."""
-    wanted = [part.detach().numpy() for part in detector.eval()(images, 40)]
+    wanted = [part.detach().numpy() for part in detector.eval()(images, 40)[:4]]
     session = onnxruntime.InferenceSession(path)
     runner = Runner(Compiler(path, "fp32"), lanes=1, threads=1)
     singly = [runner.run(image, 40, specialise=n == 0) for n, image in enumerate(images.numpy())]
     for boxes, scores, labels, _ in (
         session.run(None, {"images": images.numpy(), "k": np.array(40)}),
-        map(np.stack, zip(*singly, strict=True)),
+        map(np.stack, zip(*(one[:4] for one in singly), strict=True)),
     ):
         np.testing.assert_allclose(scores, wanted[1], rtol=1e-3)
         gaps = np.abs(boxes[:, :, None] - wanted[0][:, None]).max(3)  # near ties may change places

@@ -5,12 +5,19 @@ import pytest
 import torch
 import transformers
 from PIL import Image
+from test_contract import SMALL_DETR
 
 import boxsight
 from boxsight import ModelError
+from boxsight.detectors.detr import Detr
 from boxsight.geometry import pairwise_iou
 from boxsight.media.sources import SAMPLES
+from boxsight.training.job import prepare
+from boxsight.training.learner import Learner
+from boxsight.training.loader import Loader
+from boxsight.training.options import Options, Resources
 from boxsight.weights.huggingface import import_huggingface
+from boxsight.weights.saved import save_model
 
 COFFEE = SAMPLES / "coffee.jpg"
 SMALL = {"num_labels": 5, "decoder_layers": 2, "num_queries": 40}
@@ -91,6 +98,50 @@ def test_rt_detr_before_export(tmp_path, kind):
     assert card.resize.size == (256, 256)
     torch.testing.assert_close(candidates.scores[0], expected["scores"], atol=1e-4, rtol=0)
     assert torch.cdist(expected["boxes"][:30], candidates.boxes[0], p=1).amin(1).max() < 0.1
+
+
+def small_config(kind):
+    sizes = {
+        "encoder_hidden_dim": 32,
+        "d_model": 32,
+        "decoder_in_channels": [32] * 3,
+        "num_denoising": 10,
+    }
+    sizes |= {"encoder_ffn_dim": 32, "decoder_ffn_dim": 32, "encoder_in_channels": [16] * 3}
+    backbone = transformers.RTDetrResNetConfig(
+        depths=[1] * 4, hidden_sizes=[16] * 4, embedding_size=16, out_indices=[2, 3, 4]
+    )
+    names = {"id2label": dict(enumerate(["a", "triangle", "c", "d", "e"]))}
+    return getattr(transformers, kind)(backbone_config=backbone, **SMALL | sizes | names)
+
+
+@pytest.mark.parametrize("kind", ["DFineConfig", "RTDetrConfig", "RTDetrV2Config"])
+def test_they_learn_new_classes_and_are_saved_whole(tmp_path, demo, kind):
+    folder = save_seeded(tmp_path, small_config(kind), side=96)
+    job = prepare(boxsight.read_dataset(demo), None, Options(folder, imgsz=96), print)
+    learner = Learner(job.detector, job.plan)
+    batch = Loader(job, Resources()).batches.make(0, job.plan.recipe)
+    first, *_, last = (sum(learner.step(batch, 0, rate=3).values()) for _ in range(8))
+    assert last < first
+    assert learner.step(batch._replace(objects=[batch.objects[0][:0]] * len(batch.images)), 0, 0)
+
+    save_model(tmp_path / "a.safetensors", job.detector.state_dict(), job.card)
+    loaded, card = boxsight.load_torch(tmp_path / "a.safetensors")
+    assert len(card.class_names) == 3 and str(tmp_path) not in card.to_json()
+    images = torch.from_numpy(batch.images)
+    wanted = job.detector.eval()(images, 20).scores
+    torch.testing.assert_close(loaded(images, 20).scores, wanted, atol=1e-4, rtol=0)
+
+
+def test_a_saved_config_cannot_name_anything_to_fetch():
+    named = {"backbone": "someone/model", "attn_implementation": "someone/kernel", "auto_map": {}}
+    config = Detr(SMALL_DETR | named, [0] * 3, [1] * 3, True, classes=1).arguments["config"]
+    assert not config.keys() & named.keys()
+    remote = {
+        "backbone_config": {"model_type": "timm_backbone", "backbone": "hf-hub:someone/model"}
+    }
+    with pytest.raises(ModelError, match="no backbone named"):
+        Detr(SMALL_DETR | remote, [0] * 3, [1] * 3, True, classes=1)
 
 
 def test_folders_that_cannot_be_used(tmp_path):

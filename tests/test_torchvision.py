@@ -8,7 +8,7 @@ import pytest
 import torch
 from torchvision.models import detection
 from torchvision.ops import FrozenBatchNorm2d
-from torchvision_models import detect, seeded_faster_rcnn, seeded_ssd
+from torchvision_models import detect, seeded_faster_rcnn, seeded_fcos, seeded_ssd
 
 import boxsight
 from boxsight.detectors.cost import measure
@@ -39,7 +39,7 @@ def assert_same_detections(model, detector, card, shape, **options):
 
     @torch.no_grad()
     def find(k):
-        return Found(*(part[0].numpy() for part in detector(torch.from_numpy(pixels)[None], k)))
+        return Found(*(part[0].numpy() for part in detector(torch.from_numpy(pixels)[None], k)[:4]))
 
     found, kept = select(find, 4096, make_rules(Options(**options), card))
     boxes, scores, labels = detect(model, pixels)
@@ -65,6 +65,14 @@ def test_faster_rcnn_gives_torchvisions_detections(faster_rcnn, tmp_path):
     detector, card = reopen(saved, tmp_path)
     assert_same_detections(faster_rcnn, detector, card, (150, 205), conf=0.05, max_det=100)
     assert not any(layer.training for layer in detector.train().backbone.modules())
+
+
+def test_fcos_gives_torchvisions_detections(tmp_path):
+    model = seeded_fcos()
+    model.transform.min_size = (150,)
+    detector, card = reopen(model.state_dict(), tmp_path)
+    assert_same_detections(model, detector, card, (150, 205), conf=0.2, max_det=100)
+    assert card.class_names[1] == "person"
 
 
 def test_the_published_faster_rcnn_has_old_names_frozen_norms_and_the_old_format(tmp_path):
@@ -98,6 +106,7 @@ def test_the_names_are_torchvisions_files():
     for name, weights in {
         "ssd300-vgg16": detection.SSD300_VGG16_Weights.COCO_V1,
         "faster-rcnn-r50": detection.FasterRCNN_ResNet50_FPN_Weights.COCO_V1,
+        "fcos-r50": detection.FCOS_ResNet50_FPN_Weights.COCO_V1,
     }.items():
         entry = CATALOG[name]
         assert weights.url == f"https://download.pytorch.org/models/{entry.address}"

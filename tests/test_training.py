@@ -346,7 +346,6 @@ def test_yolov5s_flags_are_taken(demo, cli, monkeypatch):
         ("--minutes nan", "minutes must be"),
         ("--device 0", "only cpu"),
         ("--rect", "--rect"),
-        ("--model detr-r50", "cannot be trained yet"),
         ("--model sight-x", "did you mean sight-"),
         ("--model gone.pt", "no such file"),
         ("--model gone.pt --scratch", "are for sight-n"),

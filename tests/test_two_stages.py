@@ -81,7 +81,7 @@ def test_a_crowd_gets_more_regions(logit, least, most):
 
     @torch.no_grad()
     def find(k):
-        return Found(*(part[0].numpy() for part in detector(torch.zeros(1, 256, 256, 3), k)))
+        return Found(*(part[0].numpy() for part in detector(torch.zeros(1, 256, 256, 3), k)[:4]))
 
     rules = make_rules(Options(max_det=5000, iou=0.9), card_of("faster-rcnn", detector))
     assert least <= len(select(find, 600, rules)[1]) <= most

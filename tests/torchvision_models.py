@@ -19,24 +19,41 @@ def seeded_ssd(classes=91):
     return model.eval()
 
 
+def _settled(model):
+    """With batch norms that suit its weights."""
+    for name, norm in model.named_modules():
+        if isinstance(norm, torch.nn.BatchNorm2d):
+            norm.weight.uniform_(0.5, 1.5).mul_(0.2 if name.endswith("bn3") else 1)
+            norm.momentum = 1.0
+    model.backbone(torch.randn(1, 3, 128, 128))
+    return model.eval()
+
+
+@torch.no_grad()
 def seeded_faster_rcnn(classes=91):
     torch.manual_seed(0)
-    model = detection.fasterrcnn_resnet50_fpn(weights_backbone=None, num_classes=classes)
-    with torch.no_grad():
-        for name, norm in model.named_modules():
-            if isinstance(norm, torch.nn.BatchNorm2d):
-                norm.weight.uniform_(0.5, 1.5).mul_(0.2 if name.endswith("bn3") else 1)
-                norm.momentum = 1.0
-        model.backbone(torch.randn(1, 3, 128, 128))  # so that the norms suit the weights
-        predictor = model.roi_heads.box_predictor
-        predictor.cls_score.weight *= 12
-        predictor.cls_score.bias[0] = 5
-        predictor.bbox_pred.weight *= 3
-    return model.eval()
+    model = _settled(detection.fasterrcnn_resnet50_fpn(weights_backbone=None, num_classes=classes))
+    predictor = model.roi_heads.box_predictor
+    predictor.cls_score.weight *= 12
+    predictor.cls_score.bias[0] = 5
+    predictor.bbox_pred.weight *= 3
+    return model
+
+
+@torch.no_grad()
+def seeded_fcos():
+    torch.manual_seed(0)
+    model = _settled(detection.fcos_resnet50_fpn(weights_backbone=None))
+    classes, boxes = model.head.classification_head, model.head.regression_head
+    classes.cls_logits.weight *= 4
+    classes.cls_logits.bias -= 2
+    boxes.bbox_reg.bias += 2
+    return model
 
 
 def detect(model, pixels):
     """Its boxes, scores and labels for an RGB array. Labels count from 0, as boxsight's do."""
     with torch.no_grad():
         (found,) = model([torch.from_numpy(pixels).permute(2, 0, 1) / 255])
-    return found["boxes"].numpy(), found["scores"].numpy(), found["labels"].numpy() - 1
+    first = 0 if isinstance(model, detection.FCOS) else 1
+    return found["boxes"].numpy(), found["scores"].numpy(), found["labels"].numpy() - first

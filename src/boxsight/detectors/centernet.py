@@ -16,7 +16,7 @@ from boxsight.geometry import corners_to_center
 from boxsight.losses import heat_map_loss, offset_loss
 from boxsight.nn.blocks import conv_block
 from boxsight.nn.fine_map import STRIDE, fine_map
-from boxsight.nn.heads import RARE, by_anchor, keep_outputs, predictor
+from boxsight.nn.heads import RARE_PEAK, by_anchor, keep_outputs, predictor
 from boxsight.ops import (
     Targets,
     anchor_grid,
@@ -27,6 +27,7 @@ from boxsight.ops import (
 )
 from boxsight.ops.candidates import Candidates, gather_rows
 
+_BOX_GAIN = 0.1
 _USUAL_SIDE = 32.0  # of the box that offsets of 0 give
 
 
@@ -56,7 +57,7 @@ class CenterNet(WithKeypoints):
         self.backbone, self.neck = fine_map(backbone, width, pretrained)
         self.dropout = nn.Dropout2d()
         self.heat_branch, self.box_branch = conv_block(width, width), conv_block(width, width)
-        self.heat_head = predictor(nn.Conv2d(width, classes, 1), [RARE])
+        self.heat_head = predictor(nn.Conv2d(width, classes, 1), [RARE_PEAK])
         self.box_head = predictor(nn.Conv2d(width, 4, 1))
         self.recipe = {"lr0": 0.004, "trunk_lr": 0.15 if self.neck else 1.0}
         self.arguments = {
@@ -83,7 +84,7 @@ class CenterNet(WithKeypoints):
         misses = offset_loss(self.arguments["box_loss"], chosen, squares, boxes)
         found = decode_offsets(chosen, squares)
         return {
-            "box": 0.5 * (misses * weights).sum() / weights.sum().clamp(min=1),
+            "box": _BOX_GAIN * (misses * weights).sum() / weights.sum().clamp(min=1),
             "heat": heat_map_loss(
                 logits, heat, targets.ignored_cells(heat.shape[2], heat.shape[3], STRIDE)
             ),
@@ -102,7 +103,7 @@ class CenterNet(WithKeypoints):
         return self.backbone.stages()
 
     def adapt(self, task: Task) -> list[str]:
-        keep_outputs(self.heat_head, task.sources, RARE)
+        keep_outputs(self.heat_head, task.sources, RARE_PEAK)
         self.arguments["classes"] = len(task.sources)
         return []
 

@@ -16,7 +16,7 @@ from boxsight.detectors.base import Task, Trainable
 from boxsight.losses import heat_map_loss, mae, pull_and_push
 from boxsight.nn.blocks import conv_block
 from boxsight.nn.fine_map import STRIDE, fine_map
-from boxsight.nn.heads import RARE, by_anchor, keep_outputs, predictor
+from boxsight.nn.heads import RARE_PEAK, by_anchor, keep_outputs, predictor
 from boxsight.ops import (
     Corners,
     Targets,
@@ -109,7 +109,7 @@ class CornerNet(Trainable):
 
     def adapt(self, task: Task) -> list[str]:
         for head in (self.top_left, self.bottom_right):
-            keep_outputs(head.heat, task.sources, RARE)
+            keep_outputs(head.heat, task.sources, RARE_PEAK)
         self.arguments["classes"] = len(task.sources)
         return []
 
@@ -122,7 +122,7 @@ class _CornerHead(nn.Module):
         self.sides, pooled = sides, -(-width // 4)
         self.edges = conv_block(width, 2 * pooled)
         self.mix = conv_block(width + pooled, width)
-        self.heat = predictor(nn.Conv2d(width, classes, 1), [RARE])
+        self.heat = predictor(nn.Conv2d(width, classes, 1), [RARE_PEAK])
         self.vectors = predictor(nn.Conv2d(width, 2 + _EMBEDDING, 1))
 
     def forward(self, shared: Tensor) -> CornerMaps:

@@ -50,6 +50,7 @@ class Detr(Trainable):
         super().__init__()
         config = _architecture(config)
         self.network: Any = network or _build(config, classes)
+        _untie(self.network)
         self.network.loss_function = partial(_in_float32, self.network.loss_function)
         self.register_buffer("mean", torch.tensor(mean), persistent=False)
         self.register_buffer("std", torch.tensor(std), persistent=False)
@@ -156,10 +157,21 @@ def _build(config: dict[str, Any], classes: int) -> Any:
 
     if config["model_type"] not in MODEL_TYPES:
         raise ModelError(f"its model type is {config['model_type']!r}")
+    transformers.logging.set_verbosity_error()
     settings = transformers.AutoConfig.for_model(**copy.deepcopy(config), num_labels=classes)
     return transformers.AutoModelForObjectDetection.from_config(
         settings, attn_implementation="eager"
     )
+
+
+def _untie(network: nn.Module) -> None:
+    """Which weights transformers ties depends on how a network was made, and a file cannot say."""
+    seen = set()
+    for module in network.modules():
+        for name, weight in module.named_parameters(recurse=False):
+            if weight in seen:
+                setattr(module, name, nn.Parameter(weight.detach().clone(), weight.requires_grad))
+            seen.add(weight)
 
 
 def _in_float32(loss: Any, *arguments: Any, **keywords: Any) -> Any:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 Layer = TypeVar("Layer", nn.Conv2d, nn.Linear)
 
 RARE = math.log(0.002)  # the logit that a class starts at, since nearly everything is background
+RARE_PEAK = -4.0  # likewise on a heat map, where one cell an object has to lift it
 
 
 def predictor(layer: Layer, biases: Sequence[float] = (0.0,)) -> Layer:

@@ -44,7 +44,7 @@ class KeypointHead(nn.Module):
         # Not in bf16: oneDNN would build and keep a kernel for every number of objects.
         with torch.autocast(features.device.type, enabled=False):
             places, logits = self._predict(features.float(), boxes.detach())
-        labelled = (wanted[..., 2] > 0).float()
+        labelled = (wanted[..., 2] > 0).float().expand_as(logits)
         weights = (weights * labelled.amax(-1))[..., None].expand_as(labelled)
         side = box_area(true_boxes).sqrt().clamp(min=1)[..., None]
         misses = (places - wanted[..., :2]).abs().sum(-1) / side
