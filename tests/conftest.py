@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 from checkpoints import colour_network, save_checkpoint
 from trained import TINY, share_templates
 
@@ -10,6 +11,9 @@ from boxsight.cli.main import main
 from boxsight.privacy import disable_telemetry
 
 disable_telemetry()  # before any test imports an oracle
+if "PYTEST_XDIST_WORKER" in os.environ:  # each has one core's worth; a child process likewise
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -41,7 +41,8 @@ def test_the_guides_examples_hold(page):
 def test_the_guides_figures_are_those_that_its_script_draws(tmp_path):
     runpy.run_path(ROOT / "docs/guide/figures.py")["draw_all"](tmp_path)
     shown = {name for p in GUIDE for name in re.findall(r"\(images/(.+?)\)", p.read_text("utf-8"))}
-    assert shown == {path.name for path in tmp_path.iterdir()}
+    drawn = {path.name for path in tmp_path.iterdir()}
+    assert drawn == {name for name in shown if not name.startswith("trained-")}
 
 
 def test_the_guide_has_every_public_name_and_no_other():

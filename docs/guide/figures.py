@@ -7,10 +7,13 @@ from pathlib import Path
 import numpy as np
 import torch
 from matplotlib.figure import Figure
+from matplotlib.patches import Circle
 
 import boxsight
 from boxsight import Objects, geometry, losses, ops
+from boxsight.data.augmentation import warp_objects
 from boxsight.detectors.sliding_window import SlidingWindow
+from boxsight.media.drawing import class_colour
 from boxsight.media.sources import SAMPLES
 
 PHOTO = boxsight.read_image(Path(SAMPLES, "coffee.jpg"))[:384, :576]
@@ -157,6 +160,42 @@ def roi():
     return figure
 
 
+def fcos():
+    figure, axes = panels("The locations of each box", "Centre-ness within the cup's box")
+    maps = {
+        n: ops.anchor_grid(torch.zeros(1, 2), 384 // n, 576 // n, n)[:, :2] for n in (8, 16, 32)
+    }
+    points = torch.cat(list(maps.values()))
+    strides = torch.cat([torch.full((len(own),), n) for n, own in maps.items()])
+    (labels,) = ops.assign_by_location(points, strides, TARGETS).labels
+    boxsight.plot_boxes(axes[0], TRUTH)
+    for label in range(2):
+        colour = np.divide(class_colour(label), 255)
+        axes[0].plot(*points[labels == label].T.numpy(), ".", color=colour)
+    (x, y), (x1, y1, x2, y2) = points[labels == 0][0].tolist(), TRUTH.boxes[0]
+    axes[0].plot([x1, x2, x, x, x], [y, y, y, y1, y2], "w", lw=1)
+    central = ops.centerness(ops.encode_distances(TARGETS.boxes[0, 0], maps[8])).view(48, 72)
+    axes[1].imshow(central.numpy(), "inferno", alpha=0.75, extent=(0, WIDTH, HEIGHT, 0))
+    return figure
+
+
+def landmarks():
+    figure, axes = panels("Left is 0, right is 1", "Mirrored, they swap", "OKS at 10, 25 and 50 px")
+    points = np.array([[[176, 110, 2], [406, 110, 2], [222, 265, 2]]])
+    cup = Objects(TRUTH.boxes[:1], [0], keypoints=points, crowd=[False], skeleton=((0, 1), (0, 2)))
+    mirror, window = np.array([[-1.0, 0, WIDTH], [0, 1, 0]]), np.array([0, 0, WIDTH, HEIGHT])
+    mirrored = warp_objects(cup, mirror, window, flip=(1, 0, 2))
+    for axis, photo, objects in zip(axes, [PHOTO, PHOTO[:, ::-1]], [cup, mirrored], strict=False):
+        axis.imshow(boxsight.draw(photo // 2, objects, boxsight.Style(hide_labels=True)))
+        for number, (x, y, _) in enumerate(objects.keypoints[0]):
+            axis.text(x + 9, y - 9, number, color="white")
+    for error in (10, 25, 50):
+        similarity = np.exp(-(error**2) / (8 * 0.079**2 * geometry.box_area(TRUTH.boxes[0])))
+        axes[2].add_patch(Circle(points[0, 2, :2], error, fill=False, color="white"))
+        axes[2].text(285, 190 + 2.2 * error, f"{error} px: {similarity:.2f}", color="white", size=8)
+    return figure
+
+
 def loss_curves():
     titles = "On numbers", "On a box of side 1", "On a class that is there"
     figure, axes = panels(*titles, photo=False)
@@ -177,10 +216,14 @@ def loss_curves():
     return figure
 
 
+def save(figure: Figure, path: Path) -> None:
+    figure.savefig(path, dpi=90, pil_kwargs={"quality": 88, "subsampling": 0})
+
+
 def draw_all(folder: Path) -> None:
-    for draw in (boxes, anchors, nms, sliding_window, yolo_grid, ssd, rpn, roi, loss_curves):
-        name = draw.__name__.replace("_", "-")
-        draw().savefig(folder / f"{name}.jpg", dpi=90, pil_kwargs={"quality": 88, "subsampling": 0})
+    classic = boxes, anchors, nms, sliding_window, yolo_grid, ssd, rpn, roi
+    for draw in (*classic, fcos, landmarks, loss_curves):
+        save(draw(), folder / f"{draw.__name__.replace('_', '-')}.jpg")
 
 
 if __name__ == "__main__":

@@ -5,11 +5,11 @@ Each corner also gives an embedding, and two corners whose embeddings are close 
 Shape letters: B images, N cells, C classes, G objects, D numbers in an embedding.
 """
 
-import os
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from boxsight.choices import RadiusRule
 from boxsight.detectors.base import Task, Trainable
@@ -31,6 +31,7 @@ from boxsight.ops.candidates import Candidates, gather_rows
 from boxsight.ops.corners import Side
 
 _EMBEDDING = 4
+_PLACE_UNIT = 64.0  # the pixels that add 1 to an embedding
 _CROWDED = 0.3  # if even the last corner scores this, there may be objects behind it
 _MOST_CORNERS = 2000
 
@@ -94,8 +95,8 @@ class CornerNet(Trainable):
         return {
             "heat": (heat[0] + heat[1]) / 2,
             "offset": (offset[0] + offset[1]) / 4,
-            "pull": float(os.environ.get("PULL", 1)) * pull,
-            "push": float(os.environ.get("PUSH", 1)) * push,
+            "pull": pull,
+            "push": push,
         }
 
     def maps(self, images: Tensor) -> tuple[CornerMaps, CornerMaps]:
@@ -132,9 +133,7 @@ class _CornerHead(nn.Module):
         vectors = by_anchor(self.vectors(hidden), 2 + _EMBEDDING)
         offsets, embeddings = vectors.split([2, _EMBEDDING], 2)
         # Convolutions give alike objects alike embeddings, so the cell's place is added to them.
-        place = torch.nn.functional.pad(
-            cell_centers(hidden, STRIDE) / float(os.environ.get("UNIT", 32)), (0, _EMBEDDING - 2)
-        )
+        place = functional.pad(cell_centers(hidden, STRIDE) / _PLACE_UNIT, (0, _EMBEDDING - 2))
         return CornerMaps(self.heat(hidden).float(), offsets, embeddings + place)
 
 
@@ -164,6 +163,6 @@ def decode(top_left: CornerMaps, bottom_right: CornerMaps, k: int) -> Candidates
             offsets, cells
         )
         kinds.append(Corners(points, scores, labels, gather_rows(embeddings, cells)))
-    best = pair_corners(kinds[0], kinds[1], k, float(os.environ.get("LIM", 1)))
+    best = pair_corners(kinds[0], kinds[1], k)
     last = torch.maximum(kinds[0].scores[:, -1], kinds[1].scores[:, -1])
     return best._replace(ceiling=torch.maximum(best.ceiling, last * (last > _CROWDED)))

@@ -61,12 +61,17 @@ BLUEPRINTS = {
         conf=0.5,
     ),
     "cornernet": Blueprint(
-        "cornernet", {"backbone": _SMALL, "width": 48}, 1, 1, NmsRule(0.5, True, 0.5), conf=0.3
+        "cornernet", {"backbone": _SMALL, "width": 48}, 1.5, 8.7, NmsRule(0.5, True, 0.5), conf=0.3
     ),
     "centernet": Blueprint(
-        "centernet", {"backbone": _SMALL, "width": 48}, 1, 1, NmsRule(None, True), conf=0.3
+        "centernet", {"backbone": _SMALL, "width": 48}, 1.5, 7.1, NmsRule(None, True), conf=0.3
     ),
     "fcos": Blueprint(
-        "fcos", {"backbone": _SMALL, "width": 64, "depth": 2}, 1, 1, NmsRule(0.5, True), conf=0.45
+        "fcos",
+        {"backbone": _SMALL, "width": 64, "depth": 2},
+        1.7,
+        6.3,
+        NmsRule(0.5, True),
+        conf=0.45,
     ),
 }
