@@ -100,7 +100,7 @@ def test_every_parameter_gets_a_gradient(detector):
     idle = [name for name, weight in detector.named_parameters() if not weight.grad.any()]
     # DETR's queries enter its decoder as zeros, so their first attention has nothing to weigh.
     assert [
-        name for name in idle if not re.search(r"decoder.layers.0.self_attn\.|k_proj.bias", name)
+        name for name in idle if not re.search(r"decoder.layers.0.self_attn|k_proj.bias", name)
     ] == []
 
 

@@ -159,7 +159,7 @@ def test_a_model_of_format_1_gives_what_it_gave():
     detector, card = load_model(SAVED / "sight-1.safetensors")
     wanted = json.loads((SAVED / "sight-1.json").read_text())
     image = (torch.arange(64 * 96 * 3) ** 2 % 251).to(torch.uint8).view(1, 64, 96, 3)
-    boxes, scores, labels, _ = detector(image, 5)
+    boxes, scores, labels = detector(image, 5)[:3]
     assert card.format_version == 1 and labels[0].tolist() == wanted["labels"]
     torch.testing.assert_close(boxes[0], torch.tensor(wanted["boxes"]), atol=0.01, rtol=0)
     torch.testing.assert_close(scores[0], torch.tensor(wanted["scores"]), atol=1e-4, rtol=0)

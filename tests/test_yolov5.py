@@ -40,7 +40,7 @@ def test_the_sparse_head_equals_the_dense_one(tmp_path, variant):
     network = VARIANTS[variant]()
     detector, _ = boxsight.load_torch(save_checkpoint(tmp_path / "a.pt", network))
     for k in (1, 50, 400, 10**6):
-        candidates = [field[0] for field in detector(IMAGE[None], k)]
+        candidates = [field[0] for field in detector(IMAGE[None], k)[:4]]
         certain = assert_matches_reference(candidates, network, IMAGE)
         assert len(candidates[0]) == min(k, network(IMAGE)[1].numel())
     assert certain > 0
