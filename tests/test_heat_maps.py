@@ -94,13 +94,13 @@ def test_corners_pair_by_class_order_and_embedding():
     )
     found = ops.pair_corners(top_left, bottom_right, 3)
     assert found.boxes[0, :2].tolist() == [[0, 0, 9, 9], [20, 20, 30, 30]]
-    assert found.scores[0].tolist() == pytest.approx([0.8, 0.3, 0])
+    assert found.scores[0].tolist() == pytest.approx([0.63**0.5, 0.3, 0])
     assert found.labels[0, :2].tolist() == [0, 1]
 
 
 def test_centerness():
-    distances = torch.tensor([[5.0, 3, 5, 3], [2, 3, 8, 3], [0, 3, 10, 3], [-1, 3, 11, 3]])
-    assert ops.centerness(distances).tolist() == pytest.approx([1, 0.5, 0, 0])
+    distances = torch.tensor([[5.0, 3, 5, 3], [2, 3, 8, 3], [0, 3, 10, 3], [-1, 3, 11, 3], [0] * 4])
+    assert ops.centerness(distances).tolist() == pytest.approx([1, 0.5, 0, 0, 0])
 
 
 def locations(side=256):

@@ -137,6 +137,9 @@ def test_a_saved_config_cannot_name_anything_to_fetch():
     named = {"backbone": "someone/model", "attn_implementation": "someone/kernel", "auto_map": {}}
     config = Detr(SMALL_DETR | named, [0] * 3, [1] * 3, True, classes=1).arguments["config"]
     assert not config.keys() & named.keys()
+    nested = {"backbone_config": {"model_type": "llava", "vision_config": {"model_type": "dpt"}}}
+    with pytest.raises(ModelError, match="cannot be trained"):
+        Detr(SMALL_DETR | nested, [0] * 3, [1] * 3, True, classes=1)
     remote = {
         "backbone_config": {"model_type": "timm_backbone", "backbone": "hf-hub:someone/model"}
     }
@@ -152,6 +155,9 @@ def test_folders_that_cannot_be_used(tmp_path):
     marker = tmp_path / "ran"
     (tmp_path / "custom.py").write_text(f"open({str(marker)!r}, 'w')")
     save_file({"other": torch.ones(1)}, tmp_path / "model.safetensors")
+    nested = {"backbone_config": {"model_type": "llava", "vision_config": {"model_type": "dpt"}}}
+    with pytest.raises(ModelError, match="cannot be trained"):
+        Detr(SMALL_DETR | nested, [0] * 3, [1] * 3, True, classes=1)
     remote = {"AutoConfig": "custom.Config", "AutoModelForObjectDetection": "custom.Model"}
     for model_type, message in [("custom", "supported: detr"), ("rt_detr", "no weights for")]:
         config = {"model_type": model_type, "auto_map": remote}

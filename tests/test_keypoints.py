@@ -192,10 +192,24 @@ def test_the_figures_are_pycocotools(tmp_path, count, boxes):
     assert 0.05 < ours[0] < 0.95 and ours == pytest.approx(oracle.stats[:3], abs=1e-9)
 
 
-def test_results_with_the_wrong_number_of_points_are_refused(faces):
-    result = {"image_id": 1, "category_id": 7, "score": 1, "keypoints": [1, 2, 1]}
-    with pytest.raises(boxsight.DatasetError, match="not 3 numbers for each of 3 points"):
-        boxsight.evaluate([result], faces)
+@pytest.mark.parametrize("points", [[1, 2, 1], [1, 2], "none", [[1, 2], [3]]])
+def test_results_with_other_points_are_scored_on_their_boxes(faces, points):
+    result = {
+        "image_id": 1,
+        "category_id": 7,
+        "score": 1,
+        "bbox": [0, 0, 9, 9],
+        "keypoints": points,
+    }
+    evaluation = boxsight.evaluate([result], faces)
+    assert evaluation.keypoint_ap is None and "not scored" in evaluation.notes[0]
+
+
+def test_a_run_is_not_resumed_on_moved_points(run, faces):
+    dataset = boxsight.read_dataset(faces)
+    dataset["all"].table.keypoints[0, 0, 0] += 1
+    with pytest.raises(boxsight.TrainingError, match="have changed"):
+        boxsight.train(dataset, resume=run.folder)
 
 
 def test_points_are_matched_by_name_or_else_by_place():
@@ -204,3 +218,4 @@ def test_points_are_matched_by_name_or_else_by_place():
     assert match_keypoints(model, KeypointLayout(("0", "1"))) == ([0, 1], [])
     order, (note,) = match_keypoints(model, KeypointLayout(("nose",)))
     assert order is None and "not scored" in note
+    assert "by place" in match_keypoints(model, KeypointLayout(("left_eye", "tail")))[1][0]

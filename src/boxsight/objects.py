@@ -54,9 +54,7 @@ class Objects:
     boxes: NDArray[np.float32]  # (N, 4): x1, y1, x2, y2 in pixels
     labels: NDArray[np.int64]  # (N,): indices into class_names
     scores: NDArray[np.float32] | None = None  # (N,)
-    keypoints: NDArray[np.float32] | None = (
-        None  # (N, P, 3): x, y, and a visibility flag or a chance
-    )
+    keypoints: NDArray[np.float32] | None = None  # (N, P, 3): x, y, and a flag or a chance
     crowd: NDArray[np.bool_] | None = None  # (N,)
     difficult: NDArray[np.bool_] | None = None  # (N,): as Pascal VOC marks them
     areas: NDArray[np.float32] | None = None  # (N,): of the mask, where a dataset gives one

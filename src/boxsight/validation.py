@@ -67,7 +67,7 @@ def score_results(
         raise SettingsError(
             "predictions are scored as they are: imgsz, conf, iou and max-det are for a model"
         )
-    table = read_results(results, split)
+    table, notes = read_results(results, split)
     split, table = _as_one_class(split, table) if scoring.single_cls else (split, table)
     name = os.fspath(results) if isinstance(results, str | os.PathLike) else "predictions"
     findings = copy.deepcopy(dataset.findings)
@@ -76,7 +76,9 @@ def score_results(
     missing = findings.counts[Kind.MISSING_IMAGE]
     if missing and missing == sum(not Path(path).exists() for path in listed):
         findings.forget(Kind.MISSING_IMAGE)
-    return Evaluation(split, table, model=name, data=str(dataset.path), notes=(), findings=findings)
+    return Evaluation(
+        split, table, model=name, data=str(dataset.path), notes=notes, findings=findings
+    )
 
 
 def _as_one_class(split: Split, predictions: Table) -> tuple[Split, Table]:

@@ -32,7 +32,7 @@ from boxsight.ops.corners import Side
 
 _EMBEDDING = 4
 _PLACE_UNIT = 64.0  # the pixels that add 1 to an embedding
-_CROWDED = 0.3  # if even the last corner scores this, there may be objects behind it
+_CROWDED = 0.3  # a corner that was left out is looked for if its box could score this
 _MOST_CORNERS = 2000
 
 
@@ -164,5 +164,5 @@ def decode(top_left: CornerMaps, bottom_right: CornerMaps, k: int) -> Candidates
         )
         kinds.append(Corners(points, scores, labels, gather_rows(embeddings, cells)))
     best = pair_corners(kinds[0], kinds[1], k)
-    last = torch.maximum(kinds[0].scores[:, -1], kinds[1].scores[:, -1])
+    last = torch.maximum(kinds[0].scores[:, -1], kinds[1].scores[:, -1]).sqrt()
     return best._replace(ceiling=torch.maximum(best.ceiling, last * (last > _CROWDED)))

@@ -20,6 +20,7 @@ from boxsight.ops.targets import Targets
 
 MODEL_TYPES = ("detr", "d_fine", "rt_detr", "rt_detr_v2")
 
+_BACKBONE_TYPES = ("timm_backbone", "resnet", "rt_detr_resnet", "hgnet_v2", "convnext", "swin")
 _CLASS_LAYERS = ("class_labels_classifier", "class_embed", "enc_score_head")
 _ALSO_KEPT = {"model_type", "out_indices", "out_features"}  # of a config, besides its own fields
 _WRAPPERS = ("model", "conv_encoder", "encoder", "stages")  # of a backbone's stages
@@ -103,6 +104,7 @@ class Detr(Trainable):
         return [*stages, nn.ModuleList(one for one in rest if not any(one.children()))]
 
     def adapt(self, task: Task) -> list[str]:
+        _require_known(self.arguments["config"])  # else its saved weights would not load
         # The background, or the label that pads, comes after the classes.
         last, new = self.classes, torch.tensor(task.sources) < 0
         with_last = [*(last if source < 0 else source for source in task.sources), last]
@@ -152,11 +154,20 @@ def _architecture(config: dict[str, Any]) -> dict[str, Any]:
     return kept
 
 
+def _require_known(config: dict[str, Any]) -> None:
+    """Other kinds of config may ask the hub about a name that they hold."""
+    backbone = config.get("backbone_config") or {"model_type": "resnet"}
+    if config["model_type"] not in MODEL_TYPES or backbone["model_type"] not in _BACKBONE_TYPES:
+        kinds = f"{config['model_type']} on {backbone['model_type']}"
+        raise ModelError(
+            f"{kinds} cannot be trained; the backbones are {', '.join(_BACKBONE_TYPES)}"
+        )
+
+
 def _build(config: dict[str, Any], classes: int) -> Any:
     import transformers
 
-    if config["model_type"] not in MODEL_TYPES:
-        raise ModelError(f"its model type is {config['model_type']!r}")
+    _require_known(config)
     transformers.logging.set_verbosity_error()
     settings = transformers.AutoConfig.for_model(**copy.deepcopy(config), num_labels=classes)
     return transformers.AutoModelForObjectDetection.from_config(

@@ -49,7 +49,9 @@ def match_keypoints(
     if len(set(own)) == len(own) and sorted(wanted) == sorted(own):
         return list(map(own.index, wanted)), []
     if len(wanted) == len(own):
-        return list(range(len(own))), []
+        named = not any(all(map(str.isdecimal, names)) for names in (own, wanted))
+        note = "The model's keypoints have other names than the dataset's, and are matched by place"
+        return list(range(len(own))), [note] if named else []
     return None, [f"Keypoints are not scored: the model has {len(own)}, the dataset {len(wanted)}"]
 
 

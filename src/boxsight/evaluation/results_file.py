@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from boxsight.data.dataset import Split
 from boxsight.data.formats.coco_annotations import Id, IdIndex
@@ -21,13 +23,13 @@ class _Result(msgspec.Struct, gc=False, omit_defaults=True, kw_only=True):
     category_id: Id
     bbox: tuple[float, float, float, float] | None = None
     score: float
-    keypoints: list[float] | None = None  # x, y and a third number for each
+    keypoints: Any = None  # x, y and a third number for each
 
 
 def read_results(
     source: str | os.PathLike[str] | Sequence[Mapping[str, Any]], split: Split
-) -> Table:
-    """A file of results from any tool, or the same as a list of dictionaries."""
+) -> tuple[Table, list[str]]:
+    """A file of results from any tool, or the same as a list of dictionaries; and notes."""
     if isinstance(source, str | os.PathLike):
         results = read_json(os.fspath(source), list[_Result])
     else:
@@ -59,17 +61,8 @@ def read_results(
     labels = IdIndex(split.class_ids).places([result.category_id for result in results])
     known = some_of([str(class_id) for class_id in split.class_ids])
     refuse_any(labels < 0, "category_id", f"is not among the dataset's: {known}")
-    points = None
-    if any(result.keypoints for result in results):
-        truth = split.truth.keypoints
-        lengths = np.array([len(result.keypoints or ()) for result in results])
-        count = lengths.max() // 3 if truth is None else truth.shape[1]
-        refuse_any(
-            lengths != 3 * count, "keypoints", f"are not 3 numbers for each of {count} points"
-        )
-        points = np.array([result.keypoints for result in results]).reshape(-1, count, 3)
-        refuse_any(~np.isfinite(points).all((1, 2)), "keypoints", "are not all numbers")
     boxes = np.array([result.bbox or _around(result) for result in results]).reshape(-1, 4)
+    refuse_any([not (one.bbox or one.keypoints) for one in results], "bbox", "is missing")
     scores = np.array([result.score for result in results])
     refuse_any(
         ~np.isfinite(boxes).all(1) | (boxes[:, 2:] < 0).any(1), "bbox", "is not x, y, width, height"
@@ -77,15 +70,34 @@ def read_results(
     refuse_any(~np.isfinite(scores), "score", "is not a number")
     sizes = boxes[:, 2:].copy()
     boxes[:, 2:] += boxes[:, :2]
-    return Table.of(images, boxes, labels, scores=scores, sizes=sizes, keypoints=points)
+    points, notes = _keypoints(results, split)
+    return Table.of(images, boxes, labels, scores=scores, sizes=sizes, keypoints=points), notes
+
+
+def _keypoints(results: list[_Result], split: Split) -> tuple[Any, list[str]]:
+    """All the results' points (N, P, 3), if they can be scored; and notes."""
+    truth = split.truth.keypoints
+    if truth is None or not any(result.keypoints for result in results):
+        return None, []
+    points = list(map(_points, results))
+    if all(len(own) == truth.shape[1] for own in points):
+        return np.array(points), []
+    wanted = f"x, y and a third number for each of the dataset's {truth.shape[1]}"
+    return None, [f"Keypoints are not scored: not every prediction has {wanted}"]
+
+
+def _points(result: _Result) -> NDArray[np.float64]:
+    """(P, 3), or none at all if they are not in COCO's form."""
+    with suppress(TypeError, ValueError):
+        if np.isfinite(points := np.array(result.keypoints, float).reshape(-1, 3)).all():
+            return points
+    return np.empty((0, 3))
 
 
 def _around(result: _Result) -> tuple[float, ...]:
     """The box of a result that has only keypoints, as COCO takes it."""
-    if not result.keypoints:
-        return (np.nan,) * 4
-    x, y = result.keypoints[0::3], result.keypoints[1::3]
-    return min(x), min(y), max(x) - min(x), max(y) - min(y)
+    places = _points(result)[:, :2]
+    return (*places.min(0), *np.ptp(places, axis=0)) if len(places) else (np.nan,) * 4
 
 
 def encode_results(table: Table, split: Split) -> bytes:

@@ -56,9 +56,9 @@ class Runner:
             except RuntimeError as error:
                 message = f"the model cannot run at {width}x{height}: {cause(error)}"
                 raise ModelError(message) from error
-            outputs = request.output_tensors[
-                : 5 if self._compiler.card.keypoints else 4
-            ]  # the compiler may add others
+            # The compiler may have added outputs after the graph's own.
+            own = Found._fields if self._compiler.card.keypoints else Found._fields[:-1]
+            outputs = request.output_tensors[: len(own)]
             boxes, scores, labels, ceiling, *keypoints = (out.data[0].copy() for out in outputs)
         return Found(boxes, scores, labels, float(ceiling), *keypoints)
 

@@ -41,15 +41,15 @@ def pair_corners(
 ) -> Candidates:
     """The `k` best boxes whose corners are of one class, in order, and close in embedding.
 
-    A box's score is the mean of its corners', and falls in a straight line to 0 as the distance
-    between their embeddings rises to `limit`.
+    A box's score is the geometric mean of its corners', and falls in a straight line to 0 as the
+    distance between their embeddings rises to `limit`.
     """
     first = Corners(*(part.unsqueeze(2) for part in top_left))
     second = Corners(*(part.unsqueeze(1) for part in bottom_right))
     distance = (first.embeddings - second.embeddings).square().sum(3).sqrt()  # (B, K, K)
     ordered = (second.points - first.points).amin(3) > 0
-    possible = ordered & (first.labels == second.labels) & (first.scores * second.scores > 0)
-    scores = (first.scores + second.scores) / 2 * (1 - distance / limit).relu() * possible
+    possible = ordered & (first.labels == second.labels)
+    scores = (first.scores * second.scores).sqrt() * (1 - distance / limit).relu() * possible
 
     best, pairs = top_k(scores.flatten(1), k)
     rows = torch.div(pairs, scores.shape[2], rounding_mode="trunc")

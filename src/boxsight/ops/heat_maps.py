@@ -52,6 +52,8 @@ def gaussian_targets(
     the higher counts. A negative label, or a point off the map, makes none.
     """
     classes, height, width = shape
+    if (labels >= classes).any():
+        raise ValueError(f"there are {classes} classes, and a label of {labels.max()}")
     heat = torch.zeros(len(points), classes, height, width, device=points.device)
     limits = points.new_tensor([width, height])
     images, rows = ((labels >= 0) & ((points >= 0) & (points < limits)).all(-1)).nonzero().T
@@ -74,7 +76,8 @@ def gaussian_targets(
 def find_peaks(heat: Tensor, k: int) -> Peaks:
     """The `k` highest cells of `heat` (B, C, H, W) that are the highest of their 3x3, or all.
 
-    Of two neighbours that are equal, one is kept.
+    `heat` is chances, and not logits: nothing in it may be below 0. Of two neighbours that are
+    equal, one is kept.
     """
     rows, columns = (torch.arange(n, device=heat.device) % 3 for n in heat.shape[2:])
     # bf16 makes many ties. Every cell of a 3x3 gets its own slight nudge.

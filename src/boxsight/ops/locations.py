@@ -29,7 +29,7 @@ def decode_distances(distances: Tensor, points: Tensor) -> Tensor:
 def centerness(distances: Tensor) -> Tensor:
     """1 at a box's centre, falling to 0 at its edges: (..., 4) gives (...)."""
     near, far = distances.unflatten(-1, (2, 2)).aminmax(dim=-2)
-    return (near.clamp(min=0) / far).prod(-1).sqrt()
+    return (near.clamp(min=0) / far.clamp(min=1e-12)).prod(-1).sqrt()
 
 
 @torch.no_grad()

@@ -13,7 +13,7 @@ from boxsight.data.dataset import Dataset, Split
 from boxsight.data.discovery import Format
 from boxsight.data.pictures import box_shapes
 from boxsight.detectors.base import Task, Trainable, WithKeypoints
-from boxsight.evaluation.classes import labels_by_name
+from boxsight.evaluation.classes import labels_by_name, match_keypoints
 from boxsight.geometry.placement import with_size
 from boxsight.objects import KeypointLayout
 from boxsight.training import plan as defaults
@@ -60,7 +60,8 @@ def prepare(
     notes += remarks + _too_small(shapes, resize.size[0])
 
     untrained = {"trunk_lr": 1.0} if options.scratch else {}
-    recipe = Recipe(**{**detector.recipe, **untrained, **hyp})
+    unmirrored = {"fliplr": 0.0, "flipud": 0.0} if layout and not layout.flip else {}
+    recipe = Recipe(**{**detector.recipe, **untrained, **hyp, **unmirrored})
     detector.set_dropout(recipe.dropout)
     usual, layers = 0 if options.scratch else detector.frozen, len(detector.trunk())
     batch_size = None if options.batch_size == -1 else options.batch_size
@@ -113,16 +114,18 @@ def _adapt_keypoints(
     if not isinstance(detector, WithKeypoints):
         note = "warning: this model learns boxes alone; sight and centernet learn keypoints too"
         return None, [note] if wanted else []
-    if (known and known.names) != (wanted and wanted.names):
-        detector.set_keypoints(len(wanted.names) if wanted else 0)
     if wanted is None:
-        return None, ["warning: the dataset has no keypoints, so the model loses its own"] * bool(
-            known
-        )
-    unmirrored = "; with no flip_idx, or names of left and right, images are not mirrored"
-    return wanted, [
-        f"Learning {plural(len(wanted.names), 'keypoint')}{unmirrored * (not wanted.flip)}"
-    ]
+        detector.set_keypoints(0)
+        note = "warning: the dataset has no keypoints, so the model loses its own"
+        return None, [note] if known else []
+    count = len(wanted.names)
+    note = f"Learning {plural(count, 'keypoint')}"
+    if match_keypoints(known, wanted) != (list(range(count)), []):
+        detector.set_keypoints(count)
+        note += " afresh, since they are not the model's own" if known else ""
+    if not wanted.flip:
+        note += "; with no flip_idx, or names of left and right, images are not mirrored"
+    return wanted, [note]
 
 
 def _too_small(shapes: torch.Tensor, side: int) -> list[str]:

@@ -46,8 +46,7 @@ class Stopped(NamedTuple):
     def job(self, dataset: Dataset) -> Job:
         plan = self.state.plan
         splits = choose_splits(dataset, plan.single_cls)
-        other_points = self.card.keypoints not in (None, dataset.keypoints)
-        if other_points or splits.fingerprint() != self.state.fingerprint:
+        if splits.fingerprint(keypoints=bool(self.card.keypoints)) != self.state.fingerprint:
             raise TrainingError(
                 f"the labels or images of {dataset.path} have changed since this run began;"
                 " to go on from its weights:"

@@ -20,7 +20,7 @@ class Splits(NamedTuple):
     held_out: bool  # whether `val` was taken from the training images
     notes: list[str]
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, keypoints: bool = False) -> str:
         """Changes with any label, class or image name, and not when the dataset is moved."""
         digest = hashlib.sha256(repr(self.train.class_names).encode())
         for split in self.train, self.val:
@@ -28,6 +28,8 @@ class Splits(NamedTuple):
             table = split.table
             for column in split.sizes, table.images, table.boxes, table.labels, table.ignored:
                 digest.update(column.tobytes())
+            if keypoints and table.keypoints is not None:
+                digest.update(table.keypoints.tobytes())
         return digest.hexdigest()
 
 

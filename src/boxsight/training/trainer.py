@@ -49,7 +49,8 @@ class Trainer:
         else:
             steps = plan.steps(loader.batches.per_epoch)
             schedule = Schedule(steps, plan.minutes and 60 * plan.minutes)
-            self._state = State(plan, job.splits.fingerprint(), schedule, History())
+            labels = job.splits.fingerprint(keypoints=bool(job.card.keypoints))
+            self._state = State(plan, labels, schedule, History())
         self._schedule, self._history = self._state.schedule, self._state.history
         self._records = Records(folder, job, self._history, loader.batches.make(0, plan.recipe))
         self._best: Evaluation | None = None
