@@ -29,7 +29,7 @@ class Epoch:
         return merit(self.ap or 0.0, self.keypoint_ap)
 
     def scores(self) -> dict[str, float | None]:
-        """The same names for every epoch of a run, scored or not. Its losses show what it learns."""
+        """The same names for every epoch of a run, scored or not: its losses show which."""
         names = ["ap", "ap50", *["keypoint_ap", "keypoint_ap50"] * ("points" in self.losses)]
         return {name: getattr(self, name) for name in names}
 
