@@ -1,4 +1,4 @@
-"""Time and peak memory on 1,000 images and on 10,000, through the command and through Python."""
+"""Time and peak memory on a job and on one ten times as long, by the command and from Python."""
 
 import argparse
 import sys
@@ -6,33 +6,56 @@ import tempfile
 from itertools import cycle, islice
 from pathlib import Path
 
+import av
 from measure import BOXSIGHT, compare, images_in, print_machine
 
 STREAM = "import boxsight, sys; sum(map(len, boxsight.load(sys.argv[1]).stream(sys.argv[2])))"
 
 
+def repeat_video(source: Path, target: Path, times: int) -> Path:
+    """Its packets, again and again, with no decoding."""
+    with av.open(target, "w") as output:
+        for turn in range(times):
+            with av.open(source) as video:
+                stream = video.streams.video[0]
+                if not turn:
+                    copy = output.add_stream_from_template(stream)
+                for packet in filter(lambda packet: packet.size, video.demux(stream)):
+                    packet.pts += turn * stream.duration
+                    packet.dts += turn * stream.duration
+                    packet.stream = copy
+                    output.mux(packet)
+    return target
+
+
+def many_images(source: Path, folder: Path, count: int) -> Path:
+    folder.mkdir()
+    for number, path in enumerate(islice(cycle(images_in(source)), count)):
+        (folder / f"{number}{path.suffix}").symlink_to(path.absolute())
+    return folder
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--weights", required=True)
-    parser.add_argument("--images", type=Path, required=True, help="repeated to make up the number")
+    parser.add_argument("--source", type=Path, required=True, help="a folder of images, or a video")
     arguments = parser.parse_args()
+    source = arguments.source
     print_machine()
     with tempfile.TemporaryDirectory() as scratch:
-        folders = {f"{count:,} images": Path(scratch, str(count)) for count in (1_000, 10_000)}
-        for folder in folders.values():
-            folder.mkdir()
-            for number, path in enumerate(
-                islice(cycle(images_in(arguments.images)), int(folder.name))
-            ):
-                (folder / f"{number}{path.suffix}").symlink_to(path.absolute())
-        flags = ["--weights", arguments.weights, "--project", scratch, "--nosave", "--save-txt"]
+        flags = ["--weights", arguments.weights, "--project", scratch, "--save-txt"]
+        if source.is_dir():
+            flags.append("--nosave")
+            sizes = 1_000, 10_000
+            jobs = {f"{n:,} images": many_images(source, Path(scratch, str(n)), n) for n in sizes}
+        else:
+            longer = repeat_video(source, Path(scratch, "longer.mp4"), 10)
+            jobs = {"the video": source, "ten times as long": longer}
         for title, command in {
             "boxsight detect": [*BOXSIGHT, "detect", *flags],
             "model.stream": [sys.executable, "-c", STREAM, arguments.weights],
         }.items():
-            compare(
-                title, {name: [*command, folder] for name, folder in folders.items()}, repeats=1
-            )
+            compare(title, {name: [*command, job] for name, job in jobs.items()}, repeats=1)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ LABELS_ONLY = ["--nosave", "--save-txt", "--save-conf"]
 class Contest:
     def __init__(self, arguments: argparse.Namespace, scratch: Path) -> None:
         self.scratch, self.repeats = scratch, arguments.repeats
-        self.annotations = arguments.annotations
+        self.annotations, self.videos = arguments.annotations, arguments.videos
         self.checkout = arguments.yolov5.absolute()
         self.python = ["unshare", "-rn", arguments.python.absolute()]
         self.weights = Path(shutil.copyfile(arguments.weights, scratch / arguments.weights.name))
@@ -83,6 +83,11 @@ class Contest:
         self.duel("60 12-megapixel photographs, annotated images saved", large)
         self.duel("The same, labels only", large, *LABELS_ONLY)
 
+    def video(self) -> None:
+        for path in self.videos:
+            copy = Path(shutil.copyfile(path, self.scratch / path.name))
+            self.duel(f"{path.name}, annotated video saved", copy)
+
     def agreement(self) -> None:
         run(self.theirs("theirs", self.images, *LABELS_ONLY))
         print("\nYOLOv5's boxes with a match of the same class")
@@ -109,13 +114,15 @@ class Contest:
 
 
 def main() -> None:
-    parts = ["folder", "saved", "single", "large", "val", "agreement"]  # the last imports torch
+    # The last imports torch.
+    parts = ["folder", "saved", "single", "large", "video", "val", "agreement"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--yolov5", type=Path, required=True, help="its checkout")
     parser.add_argument("--python", type=Path, required=True, help="its environment's Python")
     parser.add_argument("--weights", type=Path, required=True)
     parser.add_argument("--images", type=Path, required=True)
     parser.add_argument("--annotations", type=Path, required=True, help="the images' COCO file")
+    parser.add_argument("--videos", type=Path, nargs="*", default=[])
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     arguments = parser.parse_args()

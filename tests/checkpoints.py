@@ -167,7 +167,7 @@ def seeded_network(stem=None, pyramid=None, names=("a", "b", "c"), head=Detect, 
     return network.eval().half().float()
 
 
-def colour_network():
+def colour_network(*between):
     """Each 8x8 cell of a pure colour is an object of that colour, with exactly the cell's box."""
     stem, head = Conv(3, 3, 8, 8, 0), Detect([3], [8], [[[8.0, 8.0]]], 3)
     stem.bn, stem.act = nn.Identity(), nn.Identity()
@@ -177,4 +177,6 @@ def colour_network():
         # Red scores best and blue worst. The grey padding is all three at once, so of no class.
         weight[4], bias[4] = torch.tensor([22.0, 21.0, 20.0]), -17
         weight[5:], bias[5:] = 24 * torch.eye(3) - 8, -8
-    return Model([(-1, stem), ([0], head)], ["red", "green", "blue"]).eval()
+    return Model(
+        [(-1, one) for one in (stem, *between)] + [([len(between)], head)], ["red", "green", "blue"]
+    ).eval()

@@ -1,9 +1,11 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 import torch
 from checkpoints import colour_network, save_checkpoint
+from playwright.sync_api import sync_playwright
 from trained import TINY, share_templates
 
 import boxsight
@@ -56,6 +58,14 @@ def cli(tmp_path, monkeypatch, capfd):
         return status, out, err.splitlines()
 
     return run
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (path := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("Chromium is not installed")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
 
 
 @pytest.fixture(scope="session")

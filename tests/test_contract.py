@@ -8,14 +8,15 @@ import onnxruntime
 import pytest
 import torch
 from checkpoints import save_checkpoint, seeded_network
+from deployed import final_objects, in_both_runtimes
 
 import boxsight
 from boxsight.card import Card, NmsRule, ResizeRule
 from boxsight.detectors.base import Task
 from boxsight.detectors.cost import measure
 from boxsight.detectors.families import FAMILIES
-from boxsight.export.onnx import Template
 from boxsight.geometry import iou
+from boxsight.graphs.onnx import Template
 from boxsight.hub.blueprints import BLUEPRINTS
 from boxsight.inference.compiler import Compiler
 from boxsight.inference.runner import Runner
@@ -176,6 +177,23 @@ def test_an_export_takes_new_weights_and_new_shapes(family, detector, tmp_path):
         detector(images, 40)
     template.write(detector.state_dict(), card_of(family, detector), tmp_path / "a.onnx")
     assert_exported(detector, tmp_path / "a.onnx", images)
+    assert_same_objects(detector, tmp_path / "a.onnx", images)
+
+
+def assert_same_objects(detector, path, images):
+    """With NMS in the file, both runtimes give what torchvision's NMS keeps of torch's boxes."""
+    formats = ["onnx", "openvino"]
+    done = boxsight.export(path, path.with_stem("b"), include=formats, nms=True, conf=0, max_det=9)
+    with torch.no_grad():
+        wanted = zip(*detector(images, 3000)[:3], strict=True)
+    wanted = [final_objects(*one, conf=0, iou=0.5, most=9) for one in wanted]
+    for outputs in in_both_runtimes(*done.paths, images.numpy()):
+        assert outputs["count"].tolist() == [len(boxes) for boxes, _, _ in wanted]
+        boxes, scores, labels = (np.concatenate(part) for part in zip(*wanted, strict=True))
+        real = outputs["labels"] >= 0
+        np.testing.assert_allclose(outputs["scores"][real], scores, rtol=2e-3)
+        gaps = np.abs(outputs["boxes"][real][:, None] - boxes).max(2)  # near ties may change places
+        assert ((gaps < 0.01) & (outputs["labels"][real][:, None] == labels)).any(1).mean() > 0.9
 
 
 def assert_exported(detector, path, images):

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from clips import write_clip
 from labelled import FORMATS, edit
 from pictures import RED, cells, save
 
@@ -26,9 +27,14 @@ def test_the_examples_run(page, colour_weights, tmp_path, monkeypatch, capsys):
     shutil.copy(colour_weights, "yolov5n.pt")
     for name in ("photo.jpg", "photos/a.jpg"):
         save(Path(name), cells((3, 3, RED), width=640))
+    write_clip("clip.mp4", [cells((3, 3, RED), width=640)] * 2)
+    if "model.onnx" in page.read_text("utf-8"):
+        boxsight.export("yolov5n.pt", "model.onnx", nms=True)
     edit(FORMATS["yolo"](Path("my-dataset")), "data.yaml", lambda text: text.replace("dog", "red"))
     exec("\n".join(EXAMPLE.findall(page.read_text(encoding="utf-8"))), {})
-    assert re.search("1 red|'red': 1|'missed'", capsys.readouterr().out)
+    out = capsys.readouterr().out
+    assert re.search("1 red|'red': 1|'missed'", out)
+    assert page.stem != "deploy" or re.match(r"red 0\.9\d* \[24\. 24\. 32\. 32\.\]\n{", out)
 
 
 @pytest.mark.parametrize("page", [p for p in GUIDE if p.stem != "README"], ids=lambda p: p.name)

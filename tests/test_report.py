@@ -1,10 +1,7 @@
 """The report, driven in a real browser."""
 
-import shutil
-
 import pytest
 from labelled import FORMATS, edit
-from playwright.sync_api import sync_playwright
 
 from boxsight import evaluate, save_evaluation
 
@@ -14,14 +11,6 @@ FOUND = [
     {"image_id": 77, "category_id": 1, "bbox": [60, 0, 40, 40], "score": 0.3},  # a dog, as a cat
     {"image_id": 0, "category_id": 3, "bbox": [5, 8, 20, 72], "score": 0.6},  # the other dog
 ]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (path := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
 
 
 @pytest.fixture

@@ -160,7 +160,7 @@ def test_a_model_of_format_1_gives_what_it_gave():
     wanted = json.loads((SAVED / "sight-1.json").read_text())
     image = (torch.arange(64 * 96 * 3) ** 2 % 251).to(torch.uint8).view(1, 64, 96, 3)
     boxes, scores, labels = detector(image, 5)[:3]
-    assert card.format_version == 1 and labels[0].tolist() == wanted["labels"]
+    assert card.tile is None and labels[0].tolist() == wanted["labels"]
     torch.testing.assert_close(boxes[0], torch.tensor(wanted["boxes"]), atol=0.01, rtol=0)
     torch.testing.assert_close(scores[0], torch.tensor(wanted["scores"]), atol=1e-4, rtol=0)
 
@@ -179,7 +179,7 @@ def test_a_run_of_version_1_carries_on(tmp_path):
 @pytest.mark.parametrize(
     ("change", "complaint"),
     [
-        (lambda card: card | {"format_version": 2}, "newer boxsight"),
+        (lambda card: card | {"format_version": 99}, "newer boxsight"),
         (lambda card: card | {"family": "other"}, "newer boxsight"),
         (lambda card: card | {"arguments": card["arguments"] | {"width": 10**6}}, "do not fit"),
         (lambda card: card | {"arguments": card["arguments"] | {"depth": 10**9}}, "depth"),

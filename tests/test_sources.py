@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from boxsight.media.sources import list_images
+from boxsight.media.sources import list_sources
 from boxsight.naming import fold, output_stems, safe_name
 
 FILES = [
@@ -27,9 +27,9 @@ def tree(tmp_path, monkeypatch):
 
 
 def found(*sources):
-    listing = list_images(sources)
+    listing = list_sources(sources)
     assert not listing.errors
-    return [Path(path).as_posix() for path in listing.images]
+    return [Path(path).as_posix() for path in listing.items]
 
 
 def test_a_folder_is_literal_sorted_and_searched_below():
@@ -64,14 +64,15 @@ def test_lists_as_people_save_them():
     [
         ("gone.jpg", "gone.jpg: no such file or folder"),
         ("*.jpg", "*.jpg: nothing matches"),
-        ("set[1]/a.txt", "set[1]/a.txt: no images found"),
-        ("rtsp://me:secret@camera/1", "rtsp://...: cameras and addresses cannot be read yet"),
+        ("set[1]/a.txt", "set[1]/a.txt: no images or videos found"),
+        ("me:secret@camera/1", "camera/1: no such file or folder"),
+        ("rtsp:/me:secret@camera/1", "rtsp://camera/1: no such file or folder"),
     ],
 )
 def test_a_bad_source_is_named_and_the_others_are_kept(source, message):
-    listing = list_images([source, "set1"])
+    listing = list_sources([source, "set1"])
     assert [str(error) for error in listing.errors] == [message]
-    assert len(listing.images) == 1
+    assert len(listing.items) == 1
 
 
 def test_output_names_never_clash():

@@ -14,8 +14,8 @@ import boxsight
 from boxsight.detectors.cost import measure
 from boxsight.geometry.placement import place
 from boxsight.hub.catalog import CATALOG
+from boxsight.inference.found import Found
 from boxsight.inference.options import Options, make_rules
-from boxsight.inference.runner import Found
 from boxsight.inference.selection import select
 
 

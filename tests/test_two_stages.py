@@ -11,10 +11,11 @@ import boxsight
 from boxsight import ops
 from boxsight.detectors.base import Detector
 from boxsight.detectors.faster_rcnn import FasterRcnn
-from boxsight.export.onnx import write_onnx
+from boxsight.graphs.onnx import write_onnx
 from boxsight.inference.compiler import Compiler, has_bf16
+from boxsight.inference.found import Found
 from boxsight.inference.options import Options, make_rules
-from boxsight.inference.runner import Found, Runner
+from boxsight.inference.runner import Runner
 from boxsight.inference.selection import select
 from boxsight.ops.candidates import Candidates
 from boxsight.weights.saved import save_model

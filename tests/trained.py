@@ -15,7 +15,7 @@ def weights_of(folder, name="last"):
 
 def share_templates(monkeypatch):
     """Tracing is most of a small run's time, so runs of one architecture share a graph."""
-    from boxsight.export.onnx import Template
+    from boxsight.graphs.onnx import Template
 
     known = {}
 

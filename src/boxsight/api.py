@@ -10,6 +10,7 @@ from boxsight.data.writer import write_dataset
 from boxsight.errors import (
     BoxsightError,
     DatasetError,
+    ExportError,
     ImageError,
     ModelError,
     SettingsError,
@@ -17,11 +18,13 @@ from boxsight.errors import (
     TrainingError,
 )
 from boxsight.evaluation.result import Evaluation
+from boxsight.exporting.call import Export, export
 from boxsight.inference.detections import Detections
 from boxsight.inference.model import Model
 from boxsight.loading import load, load_torch
 from boxsight.media.drawing import Style, draw, plot_boxes
 from boxsight.media.images import read_image
+from boxsight.media.recording import VideoWriter
 from boxsight.objects import Object, Objects
 from boxsight.runs.val import save_evaluation
 from boxsight.training.calls import Run, Search, train, tune
@@ -34,6 +37,8 @@ __all__ = [
     "DatasetError",
     "Detections",
     "Evaluation",
+    "Export",
+    "ExportError",
     "ImageError",
     "Model",
     "ModelError",
@@ -47,8 +52,10 @@ __all__ = [
     "Split",
     "Style",
     "TrainingError",
+    "VideoWriter",
     "draw",
     "evaluate",
+    "export",
     "geometry",
     "load",
     "load_torch",

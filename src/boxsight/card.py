@@ -1,6 +1,6 @@
 """The card: all that must be known about a model besides its weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import msgspec
@@ -8,7 +8,7 @@ import msgspec
 from boxsight.errors import ModelError
 from boxsight.objects import KeypointLayout
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # a card of version 1 is one of these, with the newer fields at their defaults
 METADATA_KEY = "boxsight"
 
 
@@ -20,6 +20,7 @@ class ResizeRule:
     `fit` scales it to fit in `size`, with its short side at most `short_side`.
     `stretch` scales it to exactly `size`.
     With `round_down`, `fit` rounds both sides down, as torchvision does.
+    With `fixed`, the graph takes `size` and no other, so `pad` fills it.
     """
 
     mode: Literal["pad", "fit", "stretch"]
@@ -28,6 +29,7 @@ class ResizeRule:
     short_side: int | None = None
     antialias: bool = False
     round_down: bool = False
+    fixed: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class NmsRule:
     iou: float | None
     one_class_per_box: bool
     scoring_iou: float = 0.6  # in place of `iou` when it is scored
+    agnostic: bool = False  # whether boxes of different classes suppress each other
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,9 @@ class Card:
     licence: str
     bf16_safe: bool = True  # whether `auto` precision may use bf16
     keypoints: KeypointLayout | None = None
+    tile: int | None = None  # the side of the squares that a larger image is cut into
+    layout: Literal["candidates", "objects", "output0"] = "candidates"  # of a graph's outputs
+    int8: bool = False
     format_version: int = FORMAT_VERSION
 
     def to_json(self) -> str:
@@ -62,7 +68,7 @@ class Card:
         try:
             if (version := msgspec.json.decode(text, type=_Header).format_version) > FORMAT_VERSION:
                 raise ModelError(f"its format is version {version}, which needs a newer boxsight")
-            return msgspec.json.decode(text, type=Card)
+            return replace(msgspec.json.decode(text, type=Card), format_version=FORMAT_VERSION)
         except msgspec.MsgspecError as error:
             raise ModelError(f"its card is damaged: {error}") from error
 

@@ -10,7 +10,7 @@ class ImageError(BoxsightError):
 
 
 class SourceError(BoxsightError):
-    """A source is of a kind that cannot be read, or holds no images."""
+    """A source is of a kind that cannot be read, or holds no images, or has broken off."""
 
 
 class DatasetError(BoxsightError):
@@ -19,6 +19,10 @@ class DatasetError(BoxsightError):
 
 class ModelError(BoxsightError):
     """A model cannot be found, downloaded, read or run."""
+
+
+class ExportError(ModelError):
+    """An export cannot be made, or does not do what its source does."""
 
 
 class TrainingError(BoxsightError):

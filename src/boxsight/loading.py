@@ -70,7 +70,7 @@ def _convert(checkpoint: Checkpoint, graph: Path, name: str, proposals: bool) ->
         with _converting:
             if not graph.exists():
                 _log.info("Converting %s. This is done once.", name)
-                from boxsight.export.convert import convert
+                from boxsight.graphs.convert import convert
 
                 convert(checkpoint, graph, proposals)
     except ImportError as error:

@@ -21,7 +21,7 @@ def note(text: str) -> None:
     write(printable(text), file=sys.stderr)
 
 
-def progress(total: int, unit: str) -> Any:
+def progress(total: int | None, unit: str) -> Any:
     """A bar that appears only if the job lasts. In a log file it adds a line now and then."""
     interval = 0.1 if sys.stderr.isatty() else 10
     return tqdm(total=total, unit=f" {unit}", leave=False, delay=interval, mininterval=interval)

@@ -33,7 +33,7 @@ def evaluate(
 
     `subject` is a `Model`, anything that `load` takes, a `.json` file of results, or a list of
     them. `task` names the split: by default `val`, or all of an unsplit dataset. Keywords:
-    `imgsz`, `conf`, `iou`, `max_det`, `single_cls`.
+    `imgsz`, `conf`, `iou`, `max_det`, `single_cls`, `tile`.
     """
     scoring = from_keywords(Scoring, settings)
     dataset = data if isinstance(data, Dataset) else read_dataset(data)
@@ -65,7 +65,7 @@ def score_results(
 ) -> Evaluation:
     if scoring != Scoring(single_cls=scoring.single_cls):
         raise SettingsError(
-            "predictions are scored as they are: imgsz, conf, iou and max-det are for a model"
+            "predictions are scored as they are: imgsz, conf, iou, max-det and tile are for a model"
         )
     table, notes = read_results(results, split)
     split, table = _as_one_class(split, table) if scoring.single_cls else (split, table)

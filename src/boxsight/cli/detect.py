@@ -10,33 +10,43 @@ from cyclopts import Parameter
 
 from boxsight.cli.flags import INPUT, as_flags
 from boxsight.cli.model_flags import ModelChoice, ModelFlags
-from boxsight.errors import BoxsightError, SettingsError
+from boxsight.errors import BoxsightError
 from boxsight.inference.detections import Detections
+from boxsight.inference.model import Model
 from boxsight.inference.options import Options, make_rules
+from boxsight.media.addresses import is_remote
 from boxsight.media.drawing import Style
-from boxsight.media.sources import SAMPLES, list_images
+from boxsight.media.sources import SAMPLES, list_sources
+from boxsight.media.video import Playback, count_frames, is_video
 from boxsight.objects import describe_counts
 from boxsight.runs.detect import DetectRun, Saving
 from boxsight.terminal import note, progress, say
 from boxsight.wording import plural
 
 OptionFlags: Any = as_flags(Options, "Detection", 2)
-SavingFlags: Any = as_flags(Saving, "Results", 3)
-StyleFlags: Any = as_flags(Style, "Drawing", 4)
+PlaybackFlags: Any = as_flags(Playback, "Video", 3)
+SavingFlags: Any = as_flags(Saving, "Results", 4)
+StyleFlags: Any = as_flags(Style, "Drawing", 5)
 
 
 @dataclass
 class _Tally:
     images: int = 0
+    frames: int = 0
     failures: int = 0
     objects: Counter[str] = field(default_factory=Counter)
-    damaged: list[str] = field(default_factory=list)
+    damaged: dict[str, str] = field(default_factory=dict)
+    live: dict[str, tuple[int, int]] = field(default_factory=dict)  # frames done, and received
 
     def add(self, found: Detections) -> None:
-        self.images += 1
+        self.images += not found.frame
+        self.frames += bool(found.frame)
         self.objects.update(found.counts())
+        source = str(found.source)
         if found.damage:
-            self.damaged.append(f"{found.source} ({found.damage})")
+            self.damaged.setdefault(source, found.damage)
+        if found.origin and found.origin.live:
+            self.live[source] = self.live.get(source, (0, 0))[0] + 1, found.frame or 0
 
     def fail(self, error: BoxsightError) -> None:
         self.failures += 1
@@ -46,55 +56,73 @@ class _Tally:
 def detect(
     *sources: Annotated[str, Parameter(group=INPUT)],
     source: Annotated[list[str] | None, Parameter(group=INPUT, consume_multiple=True)] = None,
-    vid_stride: Annotated[int, Parameter(show=False)] = 1,
     choice: ModelFlags = None,
     options: OptionFlags = None,
+    playback: PlaybackFlags = None,
     saving: SavingFlags = None,
     style: StyleFlags = None,
 ) -> int:
-    """Find objects in images.
+    """Find objects in images and video.
 
     Args:
-        sources: Images, folders, globs or .txt lists. With none, three sample photographs.
+        sources: Images, videos, folders, globs, .txt lists, camera numbers, or RTSP and HTTP
+            addresses. With none, three sample photographs.
         source: The same, as a flag.
     """
-    options, saving, style = options or Options(), saving or Saving(), style or Style()
-    if vid_stride != 1:
-        raise SettingsError("--vid-stride is for video, which cannot be read yet")
-
+    options, playback = options or Options(), playback or Playback()
     tally = _Tally()
-    listing = list_images([*sources, *(source or [])] or [SAMPLES])
+    listing = list_sources([*sources, *(source or [])] or [SAMPLES])
     for error in listing.errors:
         tally.fail(error)
-    if not (images := list(dict.fromkeys(listing.images))):
+    if not (items := list(dict.fromkeys(listing.items))):
         return 1
     detector = (choice or ModelChoice()).load()
     make_rules(options, detector.card)  # a wrong class name should not leave an empty run behind
 
     started = time.perf_counter()
     points = layout.names if (layout := detector.card.keypoints) else ()
-    with DetectRun(images, saving, style, points) as run, progress(len(images), "images") as bar:
+    run = DetectRun(items, saving or Saving(), style or Style(), points)
+    try:
+        with run, _progress(items, playback) as bar:
 
-        def finish(found: Detections) -> None:
-            run.save_files(found)
-            bar.update()
+            def finish(found: Detections) -> None:
+                run.save_files(found)
+                bar.update()
 
-        results = detector.stream(images, each=finish, on_error=tally.fail, **asdict(options))
-        with closing(results):
-            for found in results:
-                run.record(found)
-                tally.add(found)
-    _summarise(tally, time.perf_counter() - started, f"{detector.name}, {detector.precision}")
-    say(f"Results are in {run.folder}")
+            settings = asdict(options) | asdict(playback)
+            results = detector.stream(items, each=finish, on_error=tally.fail, **settings)
+            with closing(results):
+                for found in results:
+                    run.record(found)
+                    tally.add(found)
+    except KeyboardInterrupt:  # which is how a live source is ended
+        _summarise(tally, time.perf_counter() - started, detector, run)
+        raise
+    _summarise(tally, time.perf_counter() - started, detector, run)
     return 1 if tally.failures else 0
 
 
-def _summarise(tally: _Tally, seconds: float, model: str) -> None:
+def _progress(items: list[str], playback: Playback) -> Any:
+    if any(map(is_remote, items)):
+        return progress(None, "frames")
+    counts = [count_frames(item, playback) for item in items if is_video(item)]
+    return progress(len(items) - len(counts) + sum(counts), "frames" if counts else "images")
+
+
+def _summarise(tally: _Tally, seconds: float, model: Model, run: DetectRun) -> None:
     if tally.damaged:
-        count = plural(len(tally.damaged), "damaged image")
-        note(f"warning: used {count} that could still be read; the first is {tally.damaged[0]}")
-    rate = f", {tally.images / seconds:,.0f} a second" if tally.images >= 20 else ""
+        count = plural(len(tally.damaged), "damaged source" if tally.frames else "damaged image")
+        source, damage = next(iter(tally.damaged.items()))
+        note(f"warning: used {count} that could still be read; the first is {source} ({damage})")
+    for source, (done, received) in tally.live.items():
+        say(f"{source}: took {done:,} of its {plural(received, 'frame')}")
+    counts = [(tally.images, "image")] * bool(tally.images or not tally.frames)
+    counts += [(tally.frames, "frame")] * bool(tally.frames)
+    done = tally.images + tally.frames
+    rate = f", {done / seconds:,.0f} a second" if done >= 20 else ""
     failed = f"; {tally.failures:,} failed" if tally.failures else ""
-    say(f"{plural(tally.images, 'image')} in {seconds:.1f} s{rate} ({model}){failed}")
+    what = " and ".join(plural(*count) for count in counts)
+    say(f"{what} in {seconds:.1f} s{rate} ({model.name}, {model.precision}){failed}")
     total = tally.objects.total()
     say(f"{plural(total, 'object')}: {describe_counts(tally.objects)}" if total else "No objects")
+    say(f"Results are in {run.folder}")

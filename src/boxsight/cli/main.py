@@ -11,6 +11,7 @@ from cyclopts import App, CycloptsError, Parameter
 from boxsight import __version__
 from boxsight.cli.flags import LATEST
 from boxsight.errors import BoxsightError, reason
+from boxsight.media.addresses import hide_secrets
 from boxsight.terminal import note
 
 _NUMBER_FLAGS = ("--img", "--imgsz", "--img-size", "--freeze")
@@ -24,10 +25,11 @@ app = App(
     suppress_keyboard_interrupt=False,
 )
 # By name, so that each command imports only what it needs.
-app.command("boxsight.cli.detect:detect", name="detect", help="Find objects in images.")
+app.command("boxsight.cli.detect:detect", name="detect", help="Find objects in images and video.")
 app.command("boxsight.cli.train:train", name="train", help="Train a detector on your images.")
 app.command("boxsight.cli.train:tune", name="tune", help="Search for better hyperparameters.")
 app.command("boxsight.cli.val:val", name="val", help="Score a model, and show where it fails.")
+app.command("boxsight.cli.export:export", name="export", help="Write a checked file to deploy.")
 app.command("boxsight.cli.data:app", name="data", help="Check, convert, split and make datasets.")
 app.command("boxsight.cli.models:models", name="models", help="List the models that load by name.")
 
@@ -40,18 +42,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return app(tokens, print_error=False, exit_on_error=False) or 0
     except CycloptsError as error:
         cause = error.__cause__ if isinstance(error.__cause__, BoxsightError) else error
-        note(f"error: {' '.join(str(cause).split())}")
+        _fail(" ".join(str(cause).split()))
         return 2
     except BoxsightError as error:
-        note(f"error: {error}")
+        _fail(str(error))
     except OSError as error:
-        note(f"error: {error.filename or 'cannot write'}: {reason(error)}")
+        _fail(f"{error.filename or 'cannot write'}: {reason(error)}")
     except MemoryError:
-        note("error: out of memory; try a smaller --img")
+        _fail("out of memory; try a smaller --img")
     except KeyboardInterrupt:
         note("Stopped. The results so far are kept.")
         return 130
     return 1
+
+
+def _fail(message: str) -> None:
+    note(f"error: {hide_secrets(message)}")
 
 
 def _route_logs() -> None:

@@ -3,9 +3,11 @@
 import math
 import tempfile
 import threading
+from collections import defaultdict
 from typing import IO
 
 import numpy as np
+from numpy.typing import NDArray
 
 from boxsight.card import ResizeRule
 from boxsight.data.dataset import Split
@@ -23,18 +25,29 @@ class ImageCache:
     """Each image is read when it is first asked for, and is the same from wherever it comes.
 
     Those past `budget` bytes are read anew each time or, with `spill`, go to a temporary file.
+    With `windows`, each is that box of its file, and they always spill: a tile takes far less time
+    to read back than its whole image does to decode.
     """
 
     def __init__(
-        self, split: Split, rule: ResizeRule, budget: int, spill: bool, findings: Findings
+        self,
+        split: Split,
+        rule: ResizeRule,
+        budget: int,
+        spill: bool,
+        findings: Findings,
+        windows: NDArray[np.int64] | None = None,
     ) -> None:
         self._paths, self._rule, self._findings = split.paths, rule, findings
+        self._windows, self._of_file = windows, defaultdict[str, list[int]](list)
+        for index, path in enumerate(split.paths if windows is not None else ()):
+            self._of_file[path].append(index)
         self._room = _FOR_PIXELS * budget
         self._kept: dict[int, Pixels | None] = {}
         self._spilt: dict[int, tuple[int, tuple[int, ...]]] = {}  # where in the file, and the shape
         self._file: IO[bytes] | None = None
         self._lock = threading.Lock()
-        if spill:
+        if spill or windows is not None:
             cache_folder("images").mkdir(parents=True, exist_ok=True)
             self._file = tempfile.TemporaryFile(dir=cache_folder("images"))  # noqa: SIM115
 
@@ -47,15 +60,19 @@ class ImageCache:
                 start, shape = self._spilt[index]
                 self._file.seek(start)
                 return np.frombuffer(self._file.read(math.prod(shape)), np.uint8).reshape(shape)
+        together = self._of_file.get(self._paths[index], [index])
         try:
-            pixels = self._read(index)
+            whole = read_image(self._paths[index])
         except ImageError as error:
             with self._lock:
                 if index not in self._kept:
                     self._findings.add(Kind.UNREADABLE_IMAGE, str(error))
-                self._kept[index] = None
+                self._kept |= dict.fromkeys(together)
             return None
-        self._keep(index, pixels)
+        for other in together:
+            if other != index:
+                self._keep(other, self._scaled(whole, other))
+        self._keep(index, pixels := self._scaled(whole, index))
         return pixels
 
     def close(self) -> None:
@@ -63,11 +80,17 @@ class ImageCache:
         if self._file:
             self._file.close()
 
-    def _read(self, index: int) -> Pixels:
-        pixels = read_image(self._paths[index])
+    def _scaled(self, pixels: Pixels, index: int) -> Pixels:
+        antialias = self._rule.antialias
+        if self._windows is not None:
+            left, top, right, bottom = self._windows[index].tolist()
+            if (bottom - top, right - left) == pixels.shape[:2]:
+                antialias = True  # as the whole image is shrunk when it is detected in
+            else:
+                pixels = pixels[top:bottom, left:right].copy()  # a view would hold on to the whole
         original = pixels.shape[0], pixels.shape[1]
         scaled = place(*original, self._rule).scaled
-        return to_canvas(pixels, Placement(original, scaled, scaled), self._rule.antialias)
+        return to_canvas(pixels, Placement(original, scaled, scaled), antialias)
 
     def _keep(self, index: int, pixels: Pixels) -> None:
         with self._lock:

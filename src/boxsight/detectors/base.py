@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from boxsight.errors import ModelError
+from boxsight.errors import ExportError, ModelError
 from boxsight.nn.keypoints import KeypointHead
 from boxsight.ops.candidates import Candidates, gather_rows
 from boxsight.ops.targets import Targets
@@ -23,6 +23,10 @@ class Detector(nn.Module, ABC):
     def proposer(self) -> "Detector":
         """A two-stage detector's first stage, which finds objects and gives them all class 0."""
         raise ModelError("it has one stage, so it makes no proposals; faster-rcnn does")
+
+    def output0(self) -> nn.Module:
+        """The network with the input and the output of YOLOv5's own exports."""
+        raise ExportError("only a YOLOv5 model has the output0 layout")
 
 
 class Task(NamedTuple):

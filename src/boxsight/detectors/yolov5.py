@@ -103,13 +103,31 @@ class YoloV5(Trainable):
         self.arguments["head"] = self.arguments["head"] | changed
         return notes
 
+    def output0(self) -> nn.Module:
+        return _Output0(self)
+
     def _maps(self, images: Tensor) -> list[Tensor]:
-        stem, *body, _ = self.model
-        assert isinstance(stem, csp.Conv)
-        maps = [stem.on_pixels(images)]
+        return self.after_stem(cast(csp.Conv, self.model[0]).on_pixels(images))
+
+    def after_stem(self, first: Tensor) -> list[Tensor]:
+        """The maps that the head reads, from the first layer's."""
+        _, *body, _ = self.model
+        maps = [first]
         for layer, sources in zip(body, self.sources[1:-1], strict=True):
             maps.append(layer(*(maps[source] for source in sources)))
         return [maps[source] for source in self.sources[-1]]
+
+
+class _Output0(nn.Module):
+    """Takes (B, 3, H, W) from 0 to 1, and gives every anchor's row, as `Head.every_row` has it."""
+
+    def __init__(self, detector: YoloV5) -> None:
+        super().__init__()
+        self.detector = detector
+
+    def forward(self, images: Tensor) -> Tensor:
+        maps = self.detector.after_stem(self.detector.model[0](images))
+        return torch.cat([self.detector.head.every_row(*level) for level in enumerate(maps)], 1)
 
 
 class Head(nn.Module):
@@ -154,6 +172,17 @@ class Head(nn.Module):
         candidates = best_candidates(self._boxes(sigma, place), scores.flatten(1, 2), k)
         ceiling = torch.maximum(candidates.ceiling, objectness[:, -1].float().sigmoid())
         return candidates._replace(ceiling=ceiling)
+
+    def every_row(self, number: int, level: Tensor) -> Tensor:
+        """(B, A * H * W, 5 + C): the centre and size in pixels, objectness, and the classes."""
+        height, width = level.shape[2:]
+        logits = self.m[number](level).reshape(-1, self.per_cell, self.per_anchor, height * width)
+        sigma = logits.transpose(2, 3).sigmoid()
+        rows, columns = torch.meshgrid(torch.arange(height), torch.arange(width), indexing="ij")
+        cells = torch.stack([columns, rows], -1).flatten(0, 1).to(sigma)
+        boxes = _centred(sigma, cells, self.strides[number], self.anchors[number, :, None])
+        whole = torch.cat([boxes, sigma[..., _OBJECTNESS:]], -1)
+        return whole.reshape(-1, self.per_cell * height * width, self.per_anchor)
 
     def _objectness(self, conv: nn.Conv2d, level: Tensor) -> Tensor:
         """The best logit among each cell's anchors: (B, H * W)."""
@@ -223,9 +252,13 @@ class Head(nn.Module):
 
 
 def _decode(sigma: Tensor, cell: Tensor, stride: Tensor | int, anchors: Tensor) -> Tensor:
+    return center_to_corners(_centred(sigma, cell, stride, anchors))
+
+
+def _centred(sigma: Tensor, cell: Tensor, stride: Tensor | int, anchors: Tensor) -> Tensor:
     center = (2 * sigma[..., :2] - 0.5 + cell) * stride
     size = (2 * sigma[..., 2:4]) ** 2 * anchors
-    return center_to_corners(torch.cat([center, size], -1))
+    return torch.cat([center, size], -1)
 
 
 def _summed_errors(logits: Tensor, wanted: Tensor, counted: Tensor) -> Tensor:

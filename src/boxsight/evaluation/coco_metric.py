@@ -133,3 +133,15 @@ def _records(table: Table, numbers: NDArray[np.intp], **more: NDArray[Any]) -> l
     }
     rows = zip(*(column.tolist() for column in columns.values()), strict=True)
     return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def too_crowded(split: Split) -> list[str]:
+    """A note, if COCO's limit keeps even a perfect model from full marks."""
+    truth, counted = split.truth, 100
+    pairs = (truth.images * len(split.class_names) + truth.labels)[~truth.ignored]
+    surplus = (np.unique(pairs, return_counts=True)[1] - counted).clip(0).sum()
+    note = (
+        f"COCO's AP counts only {counted} predictions of a class in an image,"
+        f" which puts {surplus:,} of the {len(pairs):,} objects out of any model's reach"
+    )
+    return [note] if surplus else []

@@ -22,6 +22,7 @@ from boxsight.settings import same_setting, setting
 # Below this score, candidates past the first few thousand add under 0.05 AP points, and making
 # sure of every one would run most images twice.
 _COMPLETE_ABOVE = 0.02
+_USUAL_MOST = 300
 
 
 @dataclass(frozen=True)
@@ -33,14 +34,17 @@ class Scoring:
     iou: float | None = setting(
         None, "NMS drops boxes that overlap more. YOLOv5: 0.6; DETR: no NMS.", "--iou-thres"
     )
-    max_det: int = setting(300, "The most objects to keep in one image. By default, 300.")
+    max_det: int | None = setting(
+        None, "The most objects to keep in one image. By default, 300, or that many a tile."
+    )
     single_cls: bool = setting(False, "Score all classes as one.")
+    tile: int | None = same_setting(Options, "tile")
 
     def __post_init__(self) -> None:
         self.options()
 
     def options(self) -> Options:
-        return Options(self.imgsz, self.conf, self.iou, self.max_det)
+        return Options(self.imgsz, self.conf, self.iou, self.max_det, tile=self.tile)
 
 
 class Predicted(NamedTuple):
@@ -96,7 +100,8 @@ def _keypoints(found: Sequence[Objects], order: list[int]) -> NDArray[np.float64
 
 
 def _rules(model: Model, scoring: Scoring) -> Rules:
-    rules = replace(make_rules(scoring.options(), model.card), complete_above=_COMPLETE_ABOVE)
+    rules = make_rules(scoring.options(), model.card)
+    rules = replace(rules, max_det=scoring.max_det or _USUAL_MOST, complete_above=_COMPLETE_ABOVE)
     if model.card.nms.iou is None:
         return replace(rules, agnostic_nms=scoring.single_cls)
     # As such models are published: every class of a box competes, and NMS may be gentler.

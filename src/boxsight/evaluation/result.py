@@ -11,7 +11,12 @@ from boxsight.data.dataset import Split
 from boxsight.data.findings import Findings
 from boxsight.data.table import Table
 from boxsight.errors import DatasetError
-from boxsight.evaluation.coco_metric import coco_scores, keypoint_scores, keypoint_sigmas
+from boxsight.evaluation.coco_metric import (
+    coco_scores,
+    keypoint_scores,
+    keypoint_sigmas,
+    too_crowded,
+)
 from boxsight.evaluation.costs import error_costs
 from boxsight.evaluation.thresholds import OperatingPoint, Sweep, sweep
 from boxsight.evaluation.verdicts import Verdicts, judge
@@ -45,6 +50,7 @@ class Evaluation:
             raise DatasetError(f"the {split.name} split has no labelled objects to score against")
         self.split, self.predictions = split, predictions
         self.model, self.data, self.notes, self.findings = model, data, list(notes), findings
+        self.notes += too_crowded(split)
         self.figures, self.precision = coco_scores(split, predictions)
         self.keypoint_figures = keypoint_scores(split, predictions)
 

@@ -58,7 +58,8 @@ def place(height: int, width: int, rule: ResizeRule) -> Placement:
         exact = min(short * scale, rule.short_side or short * scale)
         sides = max(round(exact), 1), max(int(exact * long / short), 1)
         scaled = sides if height <= width else sides[::-1]
-    return Placement((height, width), scaled, _round_up(scaled, rule.multiple))
+    canvas = rule.size if rule.fixed else _round_up(scaled, rule.multiple)
+    return Placement((height, width), scaled, canvas)
 
 
 def with_size(rule: ResizeRule, size: tuple[int, int]) -> ResizeRule:

@@ -22,7 +22,7 @@ _MODEL_SUFFIXES = (".pt", ".pth", ".onnx", ".safetensors", ".bin", ".xml", ".eng
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A `.pt`, `.pth`, `.safetensors` or `.onnx` file, or a folder that transformers saved."""
+    """A `.pt`, `.pth`, `.safetensors`, `.onnx` or `.xml` file, or transformers' folder."""
 
     path: Path
     licence: str | None = None
@@ -52,7 +52,7 @@ class Checkpoint:
 
 def is_graph(model: str | os.PathLike[str]) -> bool:
     """Whether it is ready to run, and so cannot be opened in torch."""
-    return Path(model).suffix.lower() == ".onnx"
+    return Path(model).suffix.lower() in (".onnx", ".xml")
 
 
 def locate(model: str | os.PathLike[str]) -> Checkpoint:

@@ -5,32 +5,14 @@ import threading
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_args
-
-import numpy as np
+from typing import Any, Literal, get_args
 
 from boxsight.card import METADATA_KEY, Card
 from boxsight.errors import ModelError, SettingsError
 from boxsight.files import cache_folder, write_whole
-from boxsight.privacy import disable_telemetry
+from boxsight.inference.networks import Fixed, for_one_image, keep_regions_exact, openvino
 
 Precision = Literal["auto", "bf16", "fp32"]
-
-
-class Fixed(NamedTuple):
-    """The one input that a graph is specialised for."""
-
-    height: int
-    width: int
-    k: int
-
-
-@cache
-def openvino() -> Any:
-    disable_telemetry()
-    import openvino
-
-    return openvino
 
 
 @cache
@@ -60,14 +42,18 @@ def cause(error: RuntimeError) -> str:
     return str(error).strip().splitlines()[-1]
 
 
+def graph_files(path: Path) -> list[Path]:
+    """OpenVINO's own format has its weights in a second file."""
+    return [path] if _kind(path) == "ONNX" else [path, path.with_suffix(".bin")]
+
+
 class Compiler:
-    """An ONNX file with a card. What is compiled goes in `cache`, or else the user's cache."""
+    """A graph's file, with a card. What is compiled goes in `cache`, or else the user's cache."""
 
     def __init__(self, path: Path, precision: Precision, cache: Path | None = None) -> None:
         self.path = path.absolute()
-        self.megabytes = path.stat().st_size / 1e6
-        with path.open("rb") as file:
-            content = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        content = "-".join(map(_digest, graph_files(path)))
+        self.megabytes = sum(file.stat().st_size for file in graph_files(path)) / 1e6
         self._folder = (cache or cache_folder("compiled")) / content
         self._network: Any = None
         self._reading = threading.Lock()
@@ -106,7 +92,7 @@ class Compiler:
             try:
                 self._network = self._network or _core().read_model(self.path)
             except RuntimeError as error:
-                raise ModelError("not a readable ONNX file") from error
+                raise ModelError(f"not a readable {_kind(self.path)} file") from error
             return self._network.clone()
 
     def _read_card(self) -> Card:
@@ -121,26 +107,22 @@ class Compiler:
         return Card.from_json(text)
 
     def _specialise(self, fixed: Fixed | None) -> Any:
-        network = self._read()
-        if fixed:
-            k = network.get_parameters()[1]
-            k.output(0).replace(openvino().opset13.constant(np.array(fixed.k)).output(0))
-            network.remove_parameter(k)
-        height, width = fixed[:2] if fixed else (-1, -1)
-        network.reshape({"images": [1, height, width, 3]})
+        network = for_one_image(self._read(), self.card, fixed)
         if self.precision == "bf16":
-            _keep_regions_exact(network)
+            keep_regions_exact(network)
         return network
 
 
-def _keep_regions_exact(network: Any) -> None:
-    """In bf16, a region's corners would move by pixels on their way to be cut from a map.
+def _kind(path: Path) -> str:
+    return "OpenVINO" if path.suffix.lower() == ".xml" else "ONNX"
 
-    OpenVINO leaves in float32 only what leads from a convolution to an output, so they become one.
-    """
-    for node in network.get_ops():
-        if node.get_type_name() in ("ROIAlign", "ROIPooling"):
-            network.add_outputs(node.input_value(1))
+
+def _digest(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+    except FileNotFoundError:
+        raise ModelError(f"it needs {path.name} beside it") from None
 
 
 def _keep(path: Path, content: bytes | memoryview) -> None:

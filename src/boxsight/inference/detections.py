@@ -9,6 +9,7 @@ from boxsight.errors import ImageError
 from boxsight.media.drawing import Style, draw
 from boxsight.media.images import Pixels, encode_image, read_image
 from boxsight.media.resize import shrink
+from boxsight.media.video import Frame
 from boxsight.objects import Objects
 
 _NOTEBOOK_SIDE = 1280
@@ -18,16 +19,29 @@ _NOTEBOOK_SIDE = 1280
 class Detections(Objects):
     """Objects, best first, that know which image they were found in."""
 
-    source: str | None  # the image's path, if it came from a file
+    source: str | None  # a file's path, or an address without its secrets
     file: str | None = None  # the absolute path of the file behind it, even for a PIL image
     width: int
     height: int
     damage: str | None = None  # the decoder's complaint about a file that it could still read
     pixels: Pixels | None = None  # a stream over files lets these go, so a list of it stays small
+    origin: Frame | None = None  # what holds the pixels of a video's frame
+
+    @property
+    def frame(self) -> int | None:
+        """Its number in a video or a live source, from 1. Frames that were passed over count."""
+        return self.origin.number if self.origin else None
+
+    @property
+    def time(self) -> float | None:
+        """The seconds since that source's first frame."""
+        return self.origin.time if self.origin else None
 
     @property
     def image(self) -> Pixels:
         """The upright RGB image, read again if need be."""
+        if self.origin:
+            return self.origin.pixels()
         return read_image(str(self.file or self.source)) if self.pixels is None else self.pixels
 
     def draw(self, **style: Any) -> Pixels:
@@ -57,10 +71,13 @@ class Detections(Objects):
         if self.keypoints is not None:
             for one, points in zip(objects, self.keypoints.tolist(), strict=True):
                 one["keypoints"] = [[round(x, 2), round(y, 2), round(p, 4)] for x, y, p in points]
-        return dict(source=self.source, width=self.width, height=self.height, objects=objects)  # noqa: C408
+        when = {} if self.time is None else {"frame": self.frame, "time": round(self.time, 4)}
+        size = {"width": self.width, "height": self.height}
+        return {"source": self.source, **when, **size, "objects": objects}
 
     def _title(self) -> str:
-        return f"{self.source or 'Image'} ({self.width}x{self.height})"
+        frame = f", frame {self.frame}" if self.frame else ""
+        return f"{self.source or 'Image'}{frame} ({self.width}x{self.height})"
 
     def _repr_jpeg_(self) -> bytes:
         """The picture that a notebook shows."""

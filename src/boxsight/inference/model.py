@@ -1,45 +1,49 @@
-"""The predictor: images in, detections out, for every family."""
+"""A loaded detector, and how it works through images, videos and live sources."""
 
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Sized
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeGuard
+from itertools import groupby
+from typing import Any
 
 import cv2
 import numpy as np
 from PIL.Image import Image
 
-from boxsight.errors import BoxsightError, ImageError
+from boxsight.errors import BoxsightError, ImageError, SourceError
 from boxsight.geometry.placement import place
 from boxsight.inference.compiler import Compiler
 from boxsight.inference.detections import Detections
 from boxsight.inference.options import Options, Rules, make_rules
+from boxsight.inference.predictor import Predictor, is_path
 from boxsight.inference.runner import Runner
 from boxsight.inference.schedule import Schedule, Streak
-from boxsight.inference.selection import select
-from boxsight.media.images import ImageLike, decode, read_header
-from boxsight.media.resize import to_canvas
-from boxsight.media.sources import list_images
+from boxsight.media.addresses import is_remote
+from boxsight.media.images import ImageLike, read_header
+from boxsight.media.live import watch
+from boxsight.media.sources import list_sources
+from boxsight.media.video import Playback, is_video, read_video
 from boxsight.pipeline import Chunk, run_in_order
-from boxsight.settings import from_keywords
+from boxsight.settings import from_keywords, share_out
 
 Hook = Callable[[Detections], object]
 Outcome = Detections | BoxsightError
+Outcomes = Generator[Outcome, None, None]
+Sources = str | os.PathLike[str] | int | Iterable[ImageLike | int]
 
 
 class Model:
     """A loaded detector. Make one with `boxsight.load`. Threads may share it."""
 
     def __init__(self, compiler: Compiler, name: str) -> None:
-        self.name, self.card, self.precision = name, compiler.card, compiler.precision
+        self.name, self.card = name, compiler.card
+        self.precision = "int8" if self.card.int8 else compiler.precision
         self.class_names = self.card.class_names
         cores = cv2.getNumberOfCPUs()  # this allows for affinity and container quotas
         self._schedule = Schedule(cores, compiler.megabytes)
-        lanes = self._schedule.lanes
-        self._latency = Runner(compiler, lanes=1, threads=cores)
-        self._throughput = Runner(compiler, lanes, threads=cores // lanes)
+        self._predictor = Predictor(compiler, self._schedule)
         self._streak = Streak()
 
     def __repr__(self) -> str:
@@ -48,110 +52,110 @@ class Model:
     def __call__(self, image: ImageLike, **options: Any) -> Detections:
         """Detect objects in a path, an RGB array or a PIL image, as soon as possible.
 
-        Keywords: `conf`, `iou`, `imgsz`, `max_det`, `classes`, `agnostic_nms`.
+        Keywords: `conf`, `iou`, `imgsz`, `max_det`, `classes`, `agnostic_nms`, `tile`.
         """
-        if isinstance(image, list | tuple) or (_is_path(image) and os.path.isdir(image)):  # noqa: PTH112
+        if isinstance(image, list | tuple) or (is_path(image) and os.path.isdir(image)):  # noqa: PTH112
             raise ImageError("a call takes one image; for many, use model.stream(...)")
+        if is_video(image) or is_remote(image):
+            raise ImageError("a video, a camera or an address is for model.stream(...)")
         rules = make_rules(from_keywords(Options, options), self.card)
-        return self._detect(_snapshot(image), rules, self._latency, self._streak)
+        return self._predictor.detect(_snapshot(image), rules, self._predictor.alone, self._streak)
 
     def stream(
         self,
-        sources: str | os.PathLike[str] | Iterable[ImageLike],
+        sources: Sources,
         *,
         each: Hook | None = None,
         on_error: Callable[[BoxsightError], object] | None = None,
         **options: Any,
     ) -> Generator[Detections, None, None]:
-        """Detect objects in many images on all cores, and yield the results lazily, in order.
+        """Detect objects in many images or frames on all cores, and yield the results in order.
 
-        `sources` is a file, folder, glob or `.txt` list, or any iterable of images. `each` is
-        called with each result on a worker thread, while its pixels are in memory: the place for
-        slow work such as saving. An unreadable image does not stop the others. Its error goes to
-        `on_error` or, without that, is raised at the end. Other keywords are as for a call.
+        `sources` is a file, folder, glob, `.txt` list, address or camera number, or any iterable
+        of images and videos. `each` is called with each result on a worker thread, while its
+        pixels are in memory: the place for slow work such as saving. An unreadable source does not
+        stop the others. Its error goes to `on_error` or, without that, is raised at the end. Other
+        keywords are as for a call, and `vid_stride` and `reconnect`.
         """
-        rules = make_rules(from_keywords(Options, options), self.card)
-        return self.stream_by_rules(sources, rules, each, on_error)
+        chosen, playback = share_out(options, Options, Playback)
+        rules = make_rules(chosen, self.card)
+        return self.stream_by_rules(sources, rules, each, on_error, playback)
 
     def stream_by_rules(
         self,
-        sources: str | os.PathLike[str] | Iterable[ImageLike],
+        sources: Sources,
         rules: Rules,
         each: Hook | None,
         on_error: Callable[[BoxsightError], object] | None,
+        playback: Playback | None = None,
     ) -> Generator[Detections, None, None]:
         """As `stream`, for validation, which needs rules that options cannot state."""
         problems: Sequence[BoxsightError] = ()
-        if isinstance(sources, str | os.PathLike):
-            listing = list_images([sources])
-            sources, problems = listing.images, listing.errors
+        if isinstance(sources, str | os.PathLike | int):
+            listing = list_sources([str(sources) if isinstance(sources, int) else sources])
+            sources, problems = listing.items, listing.errors
         elif isinstance(sources, Image) or getattr(sources, "ndim", None) in (2, 3):
             raise ImageError("a stream takes many images; for one, call model(image)")
-        return _sort_out(problems, self._outcomes(sources, rules, each), on_error)
+        outcomes = self._outcomes(sources, rules, each, playback or Playback())
+        return _sort_out(problems, outcomes, on_error)
 
     def _outcomes(
-        self, images: Iterable[ImageLike], rules: Rules, each: Hook | None
-    ) -> Generator[Outcome, None, None]:
-        workers = self._schedule.lanes
-        few = isinstance(images, Sized) and len(images) < 2 * workers  # too few to fill the lanes
-        job = partial(self._attempt, rules, self._latency if few else self._throughput, each)
-        if isinstance(images, Sequence) and all(map(_is_path, images)):
-            size = self._schedule.window
-            windows = (images[start : start + size] for start in range(0, len(images), size))
-            chunked = (self._by_shape(window, rules, job) for window in windows)
-            return run_in_order(chunked, workers, ahead=1)
-        streak = Streak()
-        singles = ([[(0, partial(job, _snapshot(image), streak))]] for image in images)
-        return run_in_order(singles, workers, ahead=2 * workers)
+        self, sources: Iterable[Any], rules: Rules, each: Hook | None, playback: Playback
+    ) -> Outcomes:
+        job = partial(self._attempt, rules, each)
+        if not (isinstance(sources, Sequence) and all(is_path(s) or is_remote(s) for s in sources)):
+            yield from self._in_turn(sources, rules, job, playback)
+            return
+        remote = [str(source) for source in sources if is_remote(source)]
+        files = [source for source in sources if not is_remote(source)] if remote else sources
+        for videos, group in groupby(files, is_video):
+            if videos or rules.tile:
+                yield from self._in_turn(list(group), rules, job, playback)
+            else:
+                yield from self._by_shape(list(group), rules, job)
+        if remote:  # last, as they may never end; and a frame at a time, so that none waits
+            streak = Streak()
+            with closing(watch(remote, playback)) as frames:
+                yield from (job(self._predictor.alone, frame, streak) for frame in frames)
 
-    def _by_shape(
-        self, paths: Sequence[Any], rules: Rules, job: Callable[..., Outcome]
-    ) -> Iterator[Chunk[Outcome]]:
-        shapes = [_canvas_of(path, rules) for path in paths]
-        for indices, specialise in self._schedule.chunks(shapes):
-            yield [(index, partial(job, paths[index], specialise)) for index in indices]
+    def _runner(self, sources: Iterable[Any]) -> Runner:
+        few = isinstance(sources, Sized) and len(sources) < 2 * self._schedule.lanes
+        alone = few and not any(map(is_video, sources))  # too few to fill the lanes
+        return self._predictor.alone if alone else self._predictor.shared
+
+    def _in_turn(
+        self, sources: Iterable[Any], rules: Rules, job: Callable[..., Outcome], playback: Playback
+    ) -> Outcomes:
+        # A tiled image fills the lanes by itself, and is large: a second is only being got ready.
+        lanes, runner, streak = self._schedule.lanes, self._runner(sources), Streak()
+        workers = min(lanes, max(2, lanes // 4)) if rules.tile else lanes
+        with closing(_with_frames(sources, playback)) as images:
+            singles = ([[(0, partial(job, runner, image, streak))]] for image in images)
+            yield from run_in_order(singles, workers, ahead=2 * workers)
+
+    def _by_shape(self, paths: list[Any], rules: Rules, job: Callable[..., Outcome]) -> Outcomes:
+        runner, size = self._runner(paths), self._schedule.window
+
+        def chunks(window: list[Any]) -> Iterator[Chunk[Outcome]]:
+            shapes = [_canvas_of(path, rules) for path in window]
+            for indices, specialise in self._schedule.chunks(shapes):
+                yield [(n, partial(job, runner, window[n], specialise)) for n in indices]
+
+        windows = (chunks(paths[start : start + size]) for start in range(0, len(paths), size))
+        return run_in_order(windows, self._schedule.lanes, ahead=1)
 
     def _attempt(
-        self, rules: Rules, runner: Runner, each: Hook | None, image: Any, common: bool | Streak
+        self, rules: Rules, each: Hook | None, runner: Runner, image: Any, common: bool | Streak
     ) -> Outcome:
+        if isinstance(image, SourceError):
+            return image
         try:
-            detections = self._detect(image, rules, runner, common)
+            detections = self._predictor.detect(image, rules, runner, common)
             if each:
                 each(detections)
         except ImageError as error:
             return ImageError(str(error))  # without the traceback, which holds the file's bytes
         return replace(detections, pixels=None) if detections.source else detections
-
-    def _detect(
-        self, image: ImageLike, rules: Rules, runner: Runner, common: bool | Streak
-    ) -> Detections:
-        """`common` says whether this image's shape is, or is a streak that can tell."""
-        pixels, damage = decode(image)
-        height, width = pixels.shape[:2]
-        placement = place(height, width, rules.resize)
-        canvas = to_canvas(pixels, placement, rules.resize.antialias)
-        if isinstance(common, Streak):
-            common = common.extend(placement.canvas) >= self._schedule.worth_specialising
-        first_k = self._schedule.first_k(rules.conf)
-        found, kept = select(
-            lambda k: runner.run(canvas, k, specialise=common and k == first_k), first_k, rules
-        )
-        file = image if _is_path(image) else getattr(image, "filename", None)
-        points = found.keypoints
-        return Detections(
-            placement.to_original(found.boxes[kept]),
-            found.labels[kept],
-            found.scores[kept],
-            keypoints=None if points is None else placement.points_to_original(points[kept]),
-            class_names=self.class_names,
-            skeleton=self.card.keypoints.skeleton if self.card.keypoints else (),
-            source=os.fspath(image) if _is_path(image) else None,
-            file=os.path.abspath(file) if file else None,  # noqa: PTH100
-            width=width,
-            height=height,
-            damage=damage,
-            pixels=pixels,
-        )
 
 
 def _canvas_of(path: Any, rules: Rules) -> tuple[int, int] | None:
@@ -161,8 +165,14 @@ def _canvas_of(path: Any, rules: Rules) -> tuple[int, int] | None:
         return None
 
 
-def _is_path(image: object) -> TypeGuard[str | os.PathLike[str]]:
-    return isinstance(image, str | os.PathLike)
+def _with_frames(sources: Iterable[Any], playback: Playback) -> Generator[Any, None, None]:
+    for source in sources:
+        if is_remote(source):
+            yield from watch([str(source)], playback)
+        elif is_video(source):
+            yield from read_video(source, playback)
+        else:
+            yield _snapshot(source)
 
 
 def _snapshot(image: Any) -> Any:
@@ -177,7 +187,7 @@ def _snapshot(image: Any) -> Any:
 
 def _sort_out(
     problems: Sequence[BoxsightError],
-    outcomes: Generator[Outcome, None, None],
+    outcomes: Outcomes,
     on_error: Callable[[BoxsightError], object] | None,
 ) -> Generator[Detections, None, None]:
     errors: list[BoxsightError] = []
@@ -188,6 +198,8 @@ def _sort_out(
         for outcome in outcomes:
             if isinstance(outcome, Detections):
                 yield outcome
+                if outcome.origin:  # so that a list of a video's results stays small
+                    outcome.origin.release()
             else:
                 report(outcome)
     if errors:

@@ -3,28 +3,20 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from boxsight.errors import ModelError
-from boxsight.inference.compiler import Compiler, Fixed, cause, openvino
+from boxsight.inference.compiler import Compiler, cause
+from boxsight.inference.found import Found, candidate_names
+from boxsight.inference.networks import Fixed, openvino
+from boxsight.inference.output0 import as_fractions, best_of
 from boxsight.media.images import Pixels
 
 # OpenVINO can deadlock if a process's first inference runs on several threads at once.
 _first_inference = threading.Lock()
 _warm = threading.Event()
-
-
-class Found(NamedTuple):
-    """One image's K candidates, best first, in the canvas's pixels."""
-
-    boxes: NDArray[np.float32]  # (K, 4)
-    scores: NDArray[np.float32]  # (K,)
-    labels: NDArray[np.int64]  # (K,)
-    ceiling: float  # no candidate that was left out scores more than this
-    keypoints: NDArray[np.float32] | None = None  # (K, P, 3)
 
 
 class Runner:
@@ -37,6 +29,8 @@ class Runner:
     def __init__(self, compiler: Compiler, lanes: int, threads: int) -> None:
         self.lanes = lanes
         self._compiler, self._threads = compiler, threads
+        self._dense = compiler.card.layout == "output0"
+        self._outputs = len(candidate_names(compiler.card))  # the compiler may add more after them
         self._free_lanes = threading.Semaphore(lanes)
         self._idle: list[tuple[Fixed | None, Any]] = []  # the latest used is last
         self._lock = threading.Lock()
@@ -46,19 +40,20 @@ class Runner:
         height, width = canvas.shape[:2]
         tensor = openvino().Tensor
         # Shared with OpenVINO and not copied, which it allows only for a writeable array.
-        image = np.require(canvas[None], requirements=["C", "W"])
+        image: Any = as_fractions(canvas[None]) if self._dense else canvas[None]
+        image = np.require(image, requirements=["C", "W"])
         with self._borrow(Fixed(height, width, k) if specialise else None) as request:
             request.set_input_tensor(0, tensor(image, shared_memory=True))
-            if not specialise:
+            if not (specialise or self._dense):
                 request.set_input_tensor(1, tensor(np.array(k)))
             try:
                 _infer(request)
             except RuntimeError as error:
                 message = f"the model cannot run at {width}x{height}: {cause(error)}"
                 raise ModelError(message) from error
-            # The compiler may have added outputs after the graph's own.
-            own = Found._fields if self._compiler.card.keypoints else Found._fields[:-1]
-            outputs = request.output_tensors[: len(own)]
+            outputs = request.output_tensors[: self._outputs]
+            if self._dense:
+                return best_of(outputs[0].data[0], k)
             boxes, scores, labels, ceiling, *keypoints = (out.data[0].copy() for out in outputs)
         return Found(boxes, scores, labels, float(ceiling), *keypoints)
 

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from boxsight.geometry import nms
+from boxsight.inference.found import Found
 from boxsight.inference.options import Rules
-from boxsight.inference.runner import Found
 
 _GROWTH = 8
 
@@ -20,14 +20,15 @@ def select(find: Callable[[int], Found], k: int, rules: Rules) -> tuple[Found, N
     before = 0
     while True:
         found = find(k)
-        kept = _survivors(found, rules)
+        kept = survivors(found, rules)
         bar = found.scores[kept[-1]] if len(kept) == rules.max_det else rules.conf
         if len(found.scores) <= before or not found.ceiling > max(bar, rules.complete_above):
             return found, kept
         before, k = len(found.scores), k * _GROWTH
 
 
-def _survivors(found: Found, rules: Rules) -> NDArray[np.intp]:
+def survivors(found: Found, rules: Rules) -> NDArray[np.intp]:
+    """The indices of the candidates that are objects, best first."""
     boxes, scores, labels = found[:3]
     kept = np.flatnonzero((scores > rules.conf) & np.isfinite(boxes).all(1))
     if rules.one_class_per_box:

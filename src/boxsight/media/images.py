@@ -64,13 +64,22 @@ def decode(image: ImageLike) -> Decoded:
         if isinstance(image, Image.Image):
             return Decoded(_from_pillow(image))
         if isinstance(image, str | os.PathLike):
-            return _from_file(Path(image))
+            with Path(image).open("rb") as file:
+                return _from_file(file)
         if not hasattr(image, "__array__"):
             raise ValueError("an image must be a path, an array or a PIL image")
         return Decoded(_from_array(np.asarray(image)))
     except _DECODER_ERRORS as error:
         name = os.fspath(image) if isinstance(image, str | os.PathLike) else type(image).__name__
         raise ImageError(f"{name}: {reason(error)}") from error
+
+
+def decode_bytes(content: bytes) -> Decoded:
+    """As `decode`, for an image file's content."""
+    try:
+        return _from_file(io.BytesIO(content))
+    except _DECODER_ERRORS as error:
+        raise ImageError(reason(error)) from error
 
 
 def read_header(path: str | os.PathLike[str]) -> Header:
@@ -139,21 +148,20 @@ def _check_size(height: int, width: int) -> None:
         raise ValueError(f"it is {width}x{height}, and an image has 1 to {MAX_PIXELS:,} pixels")
 
 
-def _from_file(path: Path) -> Decoded:
-    with path.open("rb") as file:
-        header = _open(file)
-        file.seek(0)
-        data = file.read()
-        if header.format in ("JPEG", "MPO"):
-            pixels, damage = _decode_jpeg(data)
-            return Decoded(_upright(pixels, _orientation(header)), damage)
-        # Pillow would cut 16-bit colour to its high byte, which is black for a 12-bit sensor.
-        if header.format == "TIFF" or (header.format == "PNG" and data[_PNG_BIT_DEPTH_OFFSET] > 8):
-            flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH  # these apply the orientation
-            deep = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-            if deep is not None:
-                return Decoded(_from_array(deep))
-        return Decoded(_from_pillow(header))
+def _from_file(file: IO[bytes]) -> Decoded:
+    header = _open(file)
+    file.seek(0)
+    data = file.read()
+    if header.format in ("JPEG", "MPO"):
+        pixels, damage = _decode_jpeg(data)
+        return Decoded(upright(pixels, _orientation(header)), damage)
+    # Pillow would cut 16-bit colour to its high byte, which is black for a 12-bit sensor.
+    if header.format == "TIFF" or (header.format == "PNG" and data[_PNG_BIT_DEPTH_OFFSET] > 8):
+        flags = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_ANYDEPTH  # these apply the orientation
+        deep = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+        if deep is not None:
+            return Decoded(_from_array(deep))
+    return Decoded(_from_pillow(header))
 
 
 def _decode_jpeg(data: bytes) -> Decoded:
@@ -176,7 +184,7 @@ def _from_pillow(image: Image.Image) -> Pixels:
         array = np.asarray(image)
     else:  # by way of RGBA, since Pillow warns when a palette's transparency is dropped
         array = np.asarray(image.convert("RGBA"))
-    return _upright(_from_array(array), _orientation(image))
+    return upright(_from_array(array), _orientation(image))
 
 
 def _from_array(array: NDArray[Any]) -> Pixels:
@@ -214,7 +222,8 @@ def _orientation(image: Image.Image) -> int:
     return int(value) if value in range(1, 9) else 1
 
 
-def _upright(pixels: Any, orientation: int) -> Pixels:
+def upright(pixels: Any, orientation: int) -> Pixels:
+    """`pixels` as they are meant to be seen, by an EXIF orientation from 1 to 8."""
     if orientation >= 5:
         pixels = cv2.transpose(pixels)
     flip = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)  # OpenCV's axis codes

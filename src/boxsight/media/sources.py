@@ -1,49 +1,47 @@
-"""Turns files, folders, globs and lists into the paths of images."""
+"""Turns files, folders, globs and lists into the paths of images and videos, and addresses."""
 
 import glob
 import logging
 import os
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from boxsight.errors import SourceError, reason
+from boxsight.media.addresses import hide_secrets, is_remote
 from boxsight.media.images import IMAGE_SUFFIXES
+from boxsight.media.video import VIDEO_SUFFIXES
 from boxsight.wording import some_of
 
 SAMPLES = Path(__file__).with_name("samples")
 RESULTS_FILE = "detections.jsonl"
 
-_VIDEO_SUFFIXES = frozenset(
-    {".asf", ".avi", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ts", ".webm", ".wmv"}
-)
 # Photographs that cannot be decoded are still listed, so that each is reported and none is lost.
-_PHOTO_SUFFIXES = IMAGE_SUFFIXES | {".dng", ".heic", ".heif", ".pfm"}
-_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+_SUFFIXES = IMAGE_SUFFIXES | {".dng", ".heic", ".heif", ".pfm", *VIDEO_SUFFIXES}
+_LIST_SUFFIXES = (".txt", ".streams")
 _log = logging.getLogger("boxsight")
 
 
 @dataclass
 class Listing:
-    """The images that some sources name, and what stood in the way."""
+    """The files, cameras and addresses that some sources name, and what stood in the way."""
 
-    images: list[str] = field(default_factory=list)
+    items: list[str] = field(default_factory=list, repr=False)  # an address may hold a password
     errors: list[SourceError] = field(default_factory=list)
     earlier_runs: list[str] = field(default_factory=list)  # folders of results, passed over
 
 
-def list_images(sources: Iterable[str | os.PathLike[str]]) -> Listing:
+def list_sources(sources: Iterable[str | os.PathLike[str]]) -> Listing:
     """Expand each source, in order. A bad one is noted, and the others are kept."""
     listing = Listing()
     for source in (os.fspath(source) for source in sources):
-        before = len(listing.images), len(listing.errors)
+        before = len(listing.items), len(listing.errors)
         try:
             _add(source, listing)
         except (OSError, UnicodeError) as error:
             listing.errors.append(SourceError(f"{source}: {reason(error)}"))
-        if (len(listing.images), len(listing.errors)) == before:
-            listing.errors.append(SourceError(f"{source}: no images found"))
+        if (len(listing.items), len(listing.errors)) == before:
+            listing.errors.append(SourceError(f"{source}: no images or videos found"))
     if runs := listing.earlier_runs:
         passed = some_of([repr(run) for run in runs], 1)
         _log.warning("Passed over earlier results (they hold %s): %s", RESULTS_FILE, passed)
@@ -51,13 +49,11 @@ def list_images(sources: Iterable[str | os.PathLike[str]]) -> Listing:
 
 
 def _add(source: str, listing: Listing) -> None:
-    if _URL.match(source) or (source.isdigit() and not Path(source).exists()):
-        # Only the scheme is quoted, since an address may hold a password.
-        name = f"{source.partition('://')[0]}://..." if "://" in source else source
-        listing.errors.append(SourceError(f"{name}: cameras and addresses cannot be read yet"))
+    if is_remote(source):
+        listing.items.append(source)
         return
     path = Path(source if os.path.lexists(source) else os.path.expanduser(source))  # noqa: PTH111
-    if path.is_file() and path.suffix.lower() == ".txt":
+    if path.is_file() and path.suffix.lower() in _LIST_SUFFIXES:
         _add_list(path, listing)
     elif source and path.exists():  # an existing path is literal, whatever brackets it holds
         _add_path(path, listing)
@@ -67,22 +63,20 @@ def _add(source: str, listing: Listing) -> None:
         _add_found((match for match in found if not _in_results(match, source)), listing)
     else:
         problem = "nothing matches" if glob.has_magic(source) else "no such file or folder"
-        listing.errors.append(SourceError(f"{source}: {problem}"))
+        listing.errors.append(SourceError(f"{hide_secrets(source)}: {problem}"))
 
 
 def _add_path(path: Path, listing: Listing) -> None:
     if path.is_dir():
         _add_found(_walk(path, listing), listing)
-    elif path.suffix.lower() in _VIDEO_SUFFIXES:
-        listing.errors.append(SourceError(f"{path}: video cannot be read yet"))
     else:
-        listing.images.append(str(path))
+        listing.items.append(str(path))
 
 
 def _add_found(paths: Iterable[Path], listing: Listing) -> None:
     """Add what a search turned up. Files of other kinds, such as labels, are passed over."""
     for path in paths:
-        if path.suffix.lower() in _PHOTO_SUFFIXES | _VIDEO_SUFFIXES and not path.is_dir():
+        if path.suffix.lower() in _SUFFIXES and not path.is_dir():
             _add_path(path, listing)
 
 
@@ -96,7 +90,9 @@ def _add_list(path: Path, listing: Listing) -> None:
             for base in (path.parent, Path())
         ]
         found = next(filter(os.path.exists, places), None)
-        if entry and (found or not entry.startswith("#")):
+        if not found and is_remote(entry):
+            listing.items.append(entry)
+        elif entry and (found or not entry.startswith("#")):
             _add_path(found or places[0], listing)
 
 

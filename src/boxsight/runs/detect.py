@@ -19,11 +19,14 @@ from boxsight.errors import ImageError, SettingsError, reason
 from boxsight.geometry import corners_to_center
 from boxsight.inference.detections import Detections
 from boxsight.interrupts import uninterrupted
+from boxsight.media.addresses import is_remote
 from boxsight.media.drawing import Style, draw_in_place
-from boxsight.media.images import IMAGE_SUFFIXES, encode_image
+from boxsight.media.images import encode_image
+from boxsight.media.recording import VideoWriter
 from boxsight.media.sources import RESULTS_FILE
-from boxsight.naming import fold, output_stems, safe_name
+from boxsight.naming import fold, safe_name
 from boxsight.runs.folder import Destination
+from boxsight.runs.output_names import OutputNames
 from boxsight.settings import setting
 
 _CROP_GROWTH, _CROP_MARGIN = 1.02, 10  # the context that YOLOv5's crops have
@@ -37,22 +40,22 @@ class Saving(Destination):
     save_conf: bool = setting(False, "End each row of --save-txt with the score.")
     save_crop: bool = setting(False, "Write each object to crops/CLASS/.")
     save_csv: bool = setting(False, "Write predictions.csv.")
-    nosave: bool = setting(False, "Do not write annotated images.")
+    nosave: bool = setting(False, "Do not write annotated images or videos.")
 
 
 class DetectRun:
     """Writes one run. Any thread may `save_files`; one thread calls `record`, in order."""
 
     def __init__(
-        self, images: Sequence[str], saving: Saving, style: Style, points: Sequence[str] = ()
+        self, sources: Sequence[str], saving: Saving, style: Style, points: Sequence[str] = ()
     ) -> None:
         """`points` are the names of the model's keypoints."""
         self._saving, self._style, self._points = saving, style, points
-        self._stems = output_stems(images)
-        self._taken = set(map(fold, self._stems.values()))
-        self._unrecorded: dict[str, Detections] = {}
+        self._names = OutputNames(sources)
+        self._unrecorded: dict[tuple[str, int], Detections] = {}
+        self._videos: dict[str, VideoWriter] = {}
         if saving.exist_ok:
-            _refuse_own_data(saving.wanted("detect"), images)
+            _refuse_own_data(saving.wanted("detect"), [s for s in sources if not is_remote(s)])
         self.folder = saving.make("detect")
         self._remove_stale_files()
         if saving.save_txt:
@@ -65,7 +68,8 @@ class DetectRun:
                 table = files.enter_context(_open_text(self.folder / "predictions.csv"))
                 self._table = csv.writer(table)
                 points = [_as_text(f"{name} {part}") for name in self._points for part in "xyp"]
-                self._table.writerow(["Image Name", "Prediction", "Confidence", *points])
+                when = ["Frame", "Time"] * self._names.has_video
+                self._table.writerow(["Image Name", "Prediction", "Confidence", *points, *when])
             self._files = files.pop_all()
         return self
 
@@ -73,23 +77,28 @@ class DetectRun:
     def __exit__(self, *_: object) -> None:
         with self._files:
             # Images are not done in order, so a run that is stopped has some still waiting.
-            for source in filter(self._unrecorded.__contains__, self._stems):
-                self.record(self._unrecorded[source])
+            places = {source: place for place, source in enumerate(self._names.stems)}
+            for key in sorted(self._unrecorded, key=lambda key: (places[key[0]], key[1])):
+                self.record(self._unrecorded[key])
 
     @uninterrupted()
     def record(self, found: Detections) -> None:
-        """Add an image's rows to the files that all images share."""
-        self._unrecorded.pop(str(found.source), None)
+        """Add an image's rows, and a frame itself, to the files that they share."""
+        self._unrecorded.pop(_key(found), None)
+        if found.frame and not self._saving.nosave:
+            self._add_to_video(found)
         self._lines.write(json.dumps(found.to_dict(), ensure_ascii=False) + "\n")
         if self._saving.save_csv:
-            image = _as_text(self._image_name(found))
+            image = _as_text(self._names.picture(found))
+            when = [found.frame, f"{found.time:.3f}"] if found.frame else ["", ""]
             for item, points in zip(found[::-1], _flat_points(found)[::-1].tolist(), strict=True):
                 numbers = (f"{value:.2f}" for value in (item.score, *points))
-                self._table.writerow([image, _as_text(item.name), *numbers])
+                row = [image, _as_text(item.name), *numbers]
+                self._table.writerow(row + when * self._names.has_video)
 
     def save_files(self, found: Detections) -> None:
         """Write an image's own files. This draws on its pixels."""
-        stem = self._stems[str(found.source)]
+        stem = self._names.stem(found)
         try:
             if self._saving.save_txt and len(found):
                 rows = _label_rows(found, self._saving.save_conf)
@@ -97,21 +106,27 @@ class DetectRun:
             if self._saving.save_crop:
                 self._save_crops(found, stem)
             if not self._saving.nosave:
-                path, pixels = self.folder / self._image_name(found), found.image
-                pixels = np.require(pixels, requirements="W")
+                pixels = np.require(found.image, requirements="W")
                 draw_in_place(pixels, found, self._style)
-                _write(path, encode_image(pixels, path.suffix))
+                if found.origin and found.frame:
+                    found.origin.content = pixels
+                else:
+                    path = self.folder / self._names.picture(found)
+                    _write(path, encode_image(pixels, path.suffix))
         except (OSError, ValueError) as error:
             if getattr(error, "errno", None) == errno.ENOSPC:  # every other image would fail too
                 raise
             raise ImageError(f"{found.source}: cannot save its results: {reason(error)}") from error
-        self._unrecorded[str(found.source)] = replace(found, pixels=None)
+        self._unrecorded[_key(found)] = replace(found, pixels=None)
 
-    def _image_name(self, found: Detections) -> str:
-        suffix = Path(str(found.source)).suffix
-        return self._stems[str(found.source)] + (
-            suffix if suffix.lower() in IMAGE_SUFFIXES else ".jpg"
-        )
+    def _add_to_video(self, found: Detections) -> None:
+        assert found.source and found.time is not None
+        if found.source not in self._videos:
+            for source in [name for name in self._videos if name not in self._names.remote]:
+                self._videos.pop(source).close()  # files are read one after another
+            writer = VideoWriter(self.folder / self._names.picture(found))
+            self._videos[found.source] = self._files.enter_context(writer)
+        self._videos[found.source].write(found.image, found.time)
 
     def _save_crops(self, found: Detections, stem: str) -> None:
         pixels, last_number = found.image, Counter[str]()
@@ -122,7 +137,7 @@ class DetectRun:
             number = last_number[fold(folder.name)] = next(
                 number
                 for number in count(last_number[fold(folder.name)] + 1)
-                if number == 1 or fold(f"{stem}-{number}") not in self._taken
+                if number == 1 or not self._names.is_taken(f"{stem}-{number}")
             )
             box = corners_to_center(np.rint(item.box))
             half = (box[2:] * _CROP_GROWTH + _CROP_MARGIN) / 2
@@ -132,21 +147,25 @@ class DetectRun:
 
     def _remove_stale_files(self) -> None:
         """Remove what an earlier run wrote for these images, since this one may find less."""
-        ours = set(self._stems.values())
+        ours = self._names.is_ours
         if self._saving.save_txt:
             for path in list(self.folder.glob("labels/*.txt")):
-                if path.stem in ours:
+                if ours(path.stem):
                     path.unlink()
         if self._saving.save_crop:
             for folder in list(self.folder.glob("crops/*/")):
                 present = {path.stem for path in folder.glob("*.jpg")}
-                for stem in present & ours:
+                for stem in filter(ours, present):
                     # An image's crops are numbered without gaps, but for other images' stems.
                     names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
                     for name in names:
-                        if name not in present and name not in ours:
+                        if name not in present and not ours(name):
                             break
                         (folder / f"{name}.jpg").unlink(missing_ok=True)
+
+
+def _key(found: Detections) -> tuple[str, int]:
+    return str(found.source), found.frame or 0
 
 
 def _refuse_own_data(folder: Path, images: Sequence[str]) -> None:

@@ -12,6 +12,7 @@ from boxsight.data.augmentation import LEAST_SIDE
 from boxsight.data.dataset import Dataset, Split
 from boxsight.data.discovery import Format
 from boxsight.data.pictures import box_shapes
+from boxsight.data.views import Views, training_views
 from boxsight.detectors.base import Task, Trainable, WithKeypoints
 from boxsight.evaluation.classes import labels_by_name, match_keypoints
 from boxsight.geometry.placement import with_size
@@ -30,6 +31,7 @@ class Job:
     plan: Plan
     dataset: Dataset
     splits: Splits
+    views: Views  # of the training images
     detector: Trainable
     card: Card
 
@@ -40,14 +42,20 @@ def prepare(
     """`tell` is given each choice that the user should know of."""
     hyp, notes = options.recipe_values()
     splits = choose_splits(dataset, options.single_cls)
-    train = splits.train
     torch.default_generator.manual_seed(options.seed)
     detector, card = starting_model(options)
+    tile = card.tile if options.tile is None else options.tile or None
+    views = training_views(splits.train, tile)
+    train = views.closest
+    if views.windows is not None:
+        notes.append(f"Learning from {len(train):,} tiles of {tile} px")
+    elif tile:
+        notes.append(f"warning: no training image is larger than a tile of {tile} px")
 
     trained_here = os.fspath(options.model).lower().endswith(".safetensors")
     side = options.imgsz or (
         max(card.resize.size)
-        if trained_here
+        if trained_here and tile == card.tile
         else max(defaults.default_imgsz(train), detector.least_side)
     )
     resize = with_size(card.resize, (side, side))
@@ -90,8 +98,9 @@ def prepare(
         resize=resize,
         bf16_safe=detector.bf16_safe,
         keypoints=layout,
+        tile=tile,
     )
-    return Job(plan, dataset, splits, detector, card)
+    return Job(plan, dataset, splits, views, detector, card)
 
 
 def describe(job: Job) -> str:
@@ -134,7 +143,7 @@ def _too_small(shapes: torch.Tensor, side: int) -> list[str]:
         return []
     return [
         f"warning: at {side} px, {share:.0%} of the objects are under {LEAST_SIDE:g} px across,"
-        " which is too small to learn from; try a larger --img"
+        " which is too small to learn from; try a larger --img, or --tile"
     ]
 
 

@@ -17,11 +17,13 @@ from boxsight.training.schedule import Schedule
 
 class Loader:
     def __init__(self, job: Job, resources: Resources) -> None:
-        plan, train = job.plan, job.splits.train
+        plan, train = job.plan, job.views.split
         layout = job.card.keypoints
         train, flip = (train, layout.flip) if layout else (train.without_keypoints(), None)
         budget, spill = int(resources.cache_gb * 1e9), resources.cache == "disk"
-        self._images = ImageCache(train, job.card.resize, budget, spill, job.dataset.findings)
+        self._images = ImageCache(
+            train, job.card.resize, budget, spill, job.dataset.findings, job.views.windows
+        )
         self.batches = Batches(train, self._images, plan.canvas, plan.batch_size, plan.seed, flip)
         # On few cores a worker would only stall torch's threads, which wait for each other.
         usual = min(cv2.getNumberOfCPUs() // 4, 8)

@@ -21,7 +21,7 @@ from boxsight.choices import (
 from boxsight.errors import SettingsError
 from boxsight.hub.blueprints import DEFAULT_BLUEPRINT
 from boxsight.inference.compiler import Precision, check_device, check_precision
-from boxsight.inference.options import MAX_INPUT_SIDE
+from boxsight.inference.options import MAX_INPUT_SIDE, check_tile
 from boxsight.settings import check_choice, check_range, setting
 from boxsight.training.recipe import read_hyp
 from boxsight.wording import sizes_as_text
@@ -71,6 +71,9 @@ class Options:
     imgsz: int | None = setting(
         None, "The images' long side. By default it suits the objects' size.", "--img", "--img-size"
     )
+    tile: int | None = setting(
+        None, "Learn from squares of this side, for small objects in large images. 0 turns it off."
+    )
     epochs: int | None = setting(None, "Passes over the data. By default, fewer for more images.")
     minutes: float | None = setting(None, "Fit the whole run into this time.")
     batch_size: int | None = setting(None, "By default it suits the machine.", "--batch")
@@ -105,6 +108,7 @@ class Options:
                 "a number of anchors is fitted to the data, which noautoanchor forbids"
             )
         check_range("imgsz", self.imgsz, 64, MAX_INPUT_SIDE)
+        check_tile(self.tile)
         check_range("epochs", self.epochs, 1, 1_000_000)
         check_range("minutes", self.minutes, 0.01, _YEAR)
         if self.batch_size != -1:  # YOLOv5's way to ask for a choice
@@ -154,8 +158,9 @@ class Resources:
 
 
 def family_settings(card: Card) -> dict[str, Any]:
-    """Those of a model's arguments that are a user's to set."""
+    """What a user may have set of a model."""
     values = {name: card.arguments.get(name) for name in (*FAMILY_SETTINGS, "dropout")}
+    values["tile"] = card.tile
     values["anchors"] = values["anchors"] and sizes_as_text(values["anchors"][0])
     return {name: value for name, value in values.items() if value is not None}
 

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from boxsight.card import Card
 from boxsight.data.dataset import Dataset
+from boxsight.data.views import training_views
 from boxsight.detectors.base import Trainable
 from boxsight.errors import ModelError, TrainingError, reason
 from boxsight.training.history import History
@@ -53,7 +54,8 @@ class Stopped(NamedTuple):
                 f" boxsight train {quoted(dataset.path)} --weights {quoted(self.path)}"
             )
         plan = replace(plan, data=str(dataset.path.absolute()))  # it may have moved
-        return Job(plan, dataset, splits, self.detector, self.card)
+        views = training_views(splits.train, self.card.tile)
+        return Job(plan, dataset, splits, views, self.detector, self.card)
 
 
 class _Header(msgspec.Struct):

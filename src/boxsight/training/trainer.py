@@ -155,7 +155,7 @@ class Trainer:
             return worth_it and self._schedule.seconds - now > 10 * cost
         # By counts alone, so that a slow machine keeps the same weights as a fast one.
         images = max(_IMAGES_BETWEEN_SCORES, 8 * len(splits.val))
-        every = min(math.ceil(images / len(splits.train)), max(plan.epochs // 10, 1))
+        every = min(math.ceil(images / len(self._job.views.split)), max(plan.epochs // 10, 1))
         return epoch == 1 or epoch % every == 0
 
     def _score(self) -> Evaluation:

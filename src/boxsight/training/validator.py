@@ -13,7 +13,7 @@ from boxsight.data.findings import Findings
 from boxsight.errors import ModelError, reason
 from boxsight.evaluation.predict import Scoring, predict
 from boxsight.evaluation.result import Evaluation
-from boxsight.export.onnx import Template
+from boxsight.graphs.onnx import Template
 from boxsight.inference.compiler import Compiler
 from boxsight.inference.model import Model
 from boxsight.training.job import Job

@@ -17,7 +17,7 @@ from boxsight.weights.yolov5 import import_yolov5
 def open_checkpoint(checkpoint: Checkpoint) -> tuple[Trainable, Card]:
     path = checkpoint.path
     if is_graph(path):
-        raise ModelError("an ONNX file can only be run whole; give the .safetensors beside it")
+        raise ModelError("a graph can only be run whole; give the weights that it was made from")
     with blaming_the_checkpoint():
         if path.is_dir():
             return import_huggingface(path, checkpoint.licence)

@@ -12,14 +12,15 @@ from pathlib import Path
 
 import onnx_ir
 import torch
-from torch import Tensor
+from onnx import ModelProto
+from torch import Tensor, nn
 from torch.export import Dim
 from torch.onnx import ONNXProgram
 
 from boxsight.card import METADATA_KEY, Card
 from boxsight.detectors.base import Detector
-from boxsight.export.operators import translations
 from boxsight.files import atomic_write
+from boxsight.graphs.operators import translations
 from boxsight.ops.candidates import Candidates
 
 # No size may be 1 or equal to another, or tracing would take that for a rule.
@@ -29,6 +30,23 @@ _TRACED_K = 300
 
 def write_onnx(detector: Detector, card: Card, path: Path) -> None:
     _save(_trace(detector, optimise=True), card, path)
+
+
+def trace_output0(network: nn.Module, shape: tuple[int, ...] | None) -> ModelProto:
+    """A network in YOLOv5's layout, for one (B, 3, H, W) or else for any."""
+    batch, height, width, channels = _TRACED_SHAPE
+    with _quiet_exporter(), torch.no_grad():
+        program = torch.onnx.export(
+            network.eval(),
+            (torch.zeros(shape or (batch, channels, height, width)),),
+            input_names=["images"],
+            output_names=["output0"],
+            dynamic_shapes=None if shape else {"images": dict.fromkeys((0, 2, 3), Dim.DYNAMIC)},
+            verbose=False,
+        )
+    assert program is not None
+    _forget_this_machine(program)
+    return program.model_proto
 
 
 class Template:
@@ -82,11 +100,15 @@ def _trace(detector: Detector, optimise: bool) -> ONNXProgram:
     return program
 
 
-def _save(program: ONNXProgram, card: Card, path: Path) -> None:
+def _forget_this_machine(program: ONNXProgram) -> None:
     graph = program.model.graph
     for node in graph.all_nodes():  # each holds a stack trace, with this machine's paths
         node.metadata_props.clear()
     graph.metadata_props.clear()
+
+
+def _save(program: ONNXProgram, card: Card, path: Path) -> None:
+    _forget_this_machine(program)
     program.model.metadata_props[METADATA_KEY] = card.to_json()
     with atomic_write(path) as scratch:
         program.save(scratch, external_data=False)

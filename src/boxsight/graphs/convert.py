@@ -5,7 +5,7 @@ from pathlib import Path
 
 from boxsight.card import NmsRule
 from boxsight.detectors.base import Detector
-from boxsight.export.onnx import write_onnx
+from boxsight.graphs.onnx import write_onnx
 from boxsight.hub.locate import Checkpoint
 from boxsight.weights.checkpoints import blaming_the_checkpoint, open_checkpoint
 

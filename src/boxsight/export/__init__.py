@@ -1,1 +1,0 @@
-"""Turning a torch detector into a graph that runs without torch."""

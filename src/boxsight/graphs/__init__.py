@@ -1,0 +1,1 @@
+"""ONNX graphs: tracing a torch detector into one, and changing one for deployment."""

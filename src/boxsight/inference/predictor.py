@@ -1,0 +1,92 @@
+"""One image in, its detections out, for every family."""
+
+import os
+from functools import partial
+from typing import TypeGuard
+
+from boxsight.errors import ImageError
+from boxsight.geometry.placement import place
+from boxsight.inference.compiler import Compiler
+from boxsight.inference.detections import Detections
+from boxsight.inference.options import Rules
+from boxsight.inference.runner import Runner
+from boxsight.inference.schedule import Schedule, Streak
+from boxsight.inference.selection import select
+from boxsight.inference.tiling import detect_in_tiles
+from boxsight.media.images import ImageLike, Pixels, decode
+from boxsight.media.resize import to_canvas
+from boxsight.media.video import Frame
+from boxsight.objects import Objects
+
+
+class Predictor:
+    """`alone` gives one image every core, and `shared` gives each of several images its share."""
+
+    def __init__(self, compiler: Compiler, schedule: Schedule) -> None:
+        self._card, self._schedule = compiler.card, schedule
+        self.alone = Runner(compiler, lanes=1, threads=schedule.cores)
+        self.shared = Runner(compiler, schedule.lanes, threads=schedule.cores // schedule.lanes)
+        self._tiles = Streak()
+
+    def detect(
+        self, image: ImageLike | Frame, rules: Rules, runner: Runner, common: bool | Streak
+    ) -> Detections:
+        """`common` says whether this image's shape is, or is a streak that can tell."""
+        if isinstance(image, Frame):
+            frame, source, file = image, image.source, image.file
+            pixels, damage = image.pixels(), image.damage
+        else:
+            frame, source = None, os.fspath(image) if is_path(image) else None
+            file = source or getattr(image, "filename", None)
+            pixels, damage = decode(image)
+        height, width = pixels.shape[:2]
+        if rules.tile and max(height, width) > rules.tile:
+            found = self._in_tiles(pixels, rules, source or "an image")
+        else:
+            found = self._look(runner, common, pixels, rules)
+        return Detections(
+            found.boxes,
+            found.labels,
+            found.scores,
+            keypoints=found.keypoints,
+            class_names=self._card.class_names,
+            skeleton=self._card.keypoints.skeleton if self._card.keypoints else (),
+            source=source,
+            file=os.path.abspath(file) if file else None,  # noqa: PTH100
+            width=width,
+            height=height,
+            damage=damage,
+            pixels=None if frame else pixels,
+            origin=frame,
+        )
+
+    def _in_tiles(self, pixels: Pixels, rules: Rules, name: str) -> Objects:
+        look = partial(self._look, self.shared, self._tiles)
+        try:
+            return detect_in_tiles(pixels, rules, look, self._schedule.lanes)
+        except ImageError as error:
+            raise ImageError(f"{name}: {error}") from None
+
+    def _look(
+        self, runner: Runner, common: bool | Streak, pixels: Pixels, rules: Rules, alike: int = 1
+    ) -> Objects:
+        placement = place(*pixels.shape[:2], rules.resize)
+        canvas = to_canvas(pixels, placement, rules.resize.antialias)
+        if isinstance(common, Streak):
+            alike = max(alike, common.extend(placement.canvas))
+            common = alike >= self._schedule.worth_specialising
+        first_k = self._schedule.first_k(rules.conf)
+        found, kept = select(
+            lambda k: runner.run(canvas, k, specialise=common and k == first_k), first_k, rules
+        )
+        points = found.keypoints
+        return Objects(
+            placement.to_original(found.boxes[kept]),
+            found.labels[kept],
+            found.scores[kept],
+            keypoints=None if points is None else placement.points_to_original(points[kept]),
+        )
+
+
+def is_path(image: object) -> TypeGuard[str | os.PathLike[str]]:
+    return isinstance(image, str | os.PathLike)

@@ -1,0 +1,131 @@
+"""One connection to a camera or an address, and what comes over it until it breaks."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import cv2
+
+from boxsight.errors import ImageError
+from boxsight.media.images import Decoded, Pixels, decode_bytes
+from boxsight.media.video import Decoder, Picture, av
+
+Received = tuple[Picture | Pixels, float | None]  # with its stamp, if it has a true one
+
+_TIMEOUT = 10.0  # seconds of silence
+_MAX_PHOTO_BYTES = 2**28
+_PROTOCOLS = "http,https,httpproxy,tcp,tls,udp,rtp,rtmp,rtmps,crypto"  # so never a local file
+_UNSTAMPED = ("mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc")  # FFmpeg makes up 25 a second
+_SEGMENTED = ("hls", "dash")  # these come seconds at a time
+_MOST_BEHIND, _LONGEST_SKIP = 1.0, 2.0  # in seconds
+
+
+def connect(address: str) -> Any:
+    """An open container."""
+    import certifi
+
+    scheme, _, rest = address.partition("://")
+    options = {
+        "protocol_whitelist": _PROTOCOLS,
+        "rtsp_flags": "prefer_tcp",  # over UDP, a busy machine loses parts of frames
+        "analyzeduration": "500000",  # in microseconds; all that it reads is late by then
+        "tls_verify": "1",
+        "ca_file": os.environ.get("SSL_CERT_FILE") or certifi.where(),
+    }
+    return av().open(
+        f"{scheme.lower()}://{rest}",
+        container_options=options,
+        metadata_errors="replace",
+        timeout=_TIMEOUT,
+    )
+
+
+def is_live(container: Any) -> bool:
+    """Whether it has no stated end."""
+    if container.format.name in (*_SEGMENTED, "rtsp") or container.name.startswith("rtmp"):
+        return not container.duration
+    return container.size is None
+
+
+def receive(container: Any) -> Iterator[Received]:
+    """A live stream's pictures, as they happen."""
+    with closing(container):
+        decoder, name = Decoder(container, delayed=False), container.format.name
+        packets = container.demux(decoder.stream)
+        if name not in _UNSTAMPED:
+            packets = _paced(packets) if name in _SEGMENTED else _keeping_up(packets)
+        for packet in packets:
+            for picture in decoder.decode(packet):
+                yield picture, None if name in _UNSTAMPED else picture.stamp
+
+
+def film(camera: int) -> Iterator[Received]:
+    """A camera's pictures."""
+    capture = cv2.VideoCapture(min(camera, 99))  # from 100 on, OpenCV's numbers name its drivers
+    try:
+        if camera > 99 or not capture.isOpened():
+            raise ValueError("there is no such camera, or it is in use")
+        while (taken := capture.read())[0]:
+            yield cv2.cvtColor(taken[1], cv2.COLOR_BGR2RGB), None  # type: ignore[misc]
+    finally:
+        capture.release()
+
+
+def fetch_photo(address: str) -> Decoded | None:
+    """None if it is a stream after all, as some cameras' `video.jpg` is."""
+    import requests
+
+    try:
+        trusted = os.environ.get("SSL_CERT_FILE") or True
+        with requests.get(address, stream=True, timeout=_TIMEOUT, verify=trusted) as response:
+            if not response.ok:
+                raise ValueError(f"the server answered {response.status_code}")
+            if response.headers.get("Content-Type", "").startswith("multipart/"):
+                return None
+            content = bytearray()
+            for chunk in response.iter_content(2**20):
+                content += chunk
+                if len(content) > _MAX_PHOTO_BYTES:
+                    raise ValueError(f"it is over {_MAX_PHOTO_BYTES:,} bytes")
+        return decode_bytes(bytes(content))
+    except requests.RequestException as error:  # its message quotes the address
+        raise ValueError(f"it cannot be reached ({type(error).__name__})") from None
+    except ImageError as error:
+        raise ValueError(str(error)) from None
+
+
+def _lateness(packet: Any) -> float | None:
+    """Our clock less the stream's. It grows when we fall behind."""
+    ticks = packet.pts if packet.dts is None else packet.dts
+    return None if ticks is None else time.monotonic() - float(ticks * packet.time_base)
+
+
+def _keeping_up(packets: Iterator[Any]) -> Iterator[Any]:
+    """If even decoding is too slow, a queue would build up in the socket: skip to a key frame."""
+    least, skipping_since = float("inf"), None
+    for packet in packets:
+        if (late := _lateness(packet)) is not None:
+            least, now = min(least, late), time.monotonic()
+            if skipping_since is None and late - least > _MOST_BEHIND:
+                skipping_since = now
+            if skipping_since is not None and packet.is_keyframe:
+                # Skipping empties a queue at once, so what it cannot mend is the sender's clock.
+                if now - skipping_since > _LONGEST_SKIP:
+                    least = late
+                if late - least < _MOST_BEHIND / 2:
+                    skipping_since = None
+        if skipping_since is None:
+            yield packet
+
+
+def _paced(packets: Iterator[Any]) -> Iterator[Any]:
+    """At the stream's own speed, or all but the end of each segment would be dropped as old."""
+    first = None
+    for packet in packets:
+        if (late := _lateness(packet)) is not None:
+            if first is None or abs(first - late) > 3 * _TIMEOUT:  # its clock has jumped
+                first = late
+            time.sleep(min(max(first - late, 0), 1))
+        yield packet

@@ -1,0 +1,152 @@
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import pytest
+from pictures import BLUE, RED, cells, save
+from test_export import write_cells
+
+import boxsight
+from boxsight import ImageError, Objects
+from boxsight.card import ResizeRule
+from boxsight.data.findings import Findings
+from boxsight.data.image_cache import ImageCache
+from boxsight.data.views import training_views
+from boxsight.geometry.tiles import tile_windows
+from boxsight.inference import tiling
+from boxsight.inference.options import Rules
+
+RULE = ResizeRule("pad", (100, 100))
+RULES = Rules(RULE, 0.25, 0.45, 1000, None, False, True, tile=100)
+PAINTED = [(column, row, RED) for column in (0, 8, 9, 17, 41) for row in (0, 9, 25)]
+LARGE = cells(*PAINTED, (30, 16, BLUE), height=208, width=336)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_tiles_cover_the_image_and_overlap(seed):
+    width, height, tile = np.random.default_rng(seed).integers((1, 1, 64), (900, 900, 300)).tolist()
+    windows, covered = tile_windows(width, height, tile), np.zeros((height, width), bool)
+    for left, top, right, bottom in windows:
+        covered[top:bottom, left:right] = True
+    assert covered.all() and len(np.unique(windows, axis=0)) == len(windows)
+    assert (windows[:, 2:] - windows[:, :2] == np.minimum(tile, (width, height))).all()
+    assert (np.diff(np.unique(windows[:, 0])) <= np.ceil(0.8 * tile)).all()
+
+
+def painted_boxes(seed):
+    """Boxes up to twice a tile's side, which may touch. Each has a grey level of its own."""
+    random, pixels, boxes = np.random.default_rng(seed), np.zeros((420, 530, 3), np.uint8), []
+    for largest in [200] * 4 + [60] * 30 + [15] * 60:
+        left, top = random.integers((520, 410)).tolist()
+        right, bottom = np.minimum(random.integers(5, largest, 2) + np.r_[left, top], (530, 420))
+        if not pixels[top:bottom, left:right].any():
+            boxes.append([left, top, right, bottom])
+            pixels[top:bottom, left:right] = len(boxes)
+    return pixels, boxes
+
+
+def see_levels(overview):
+    """Finds exactly what a view shows. In the whole image, only what is over `overview` across."""
+
+    def look(pixels, rules, alike):
+        boxes = []
+        for level in np.unique(pixels[pixels > 0]):
+            rows, columns = np.nonzero(pixels[..., 0] == level)
+            if alike > 1 or min(np.ptp(rows), np.ptp(columns)) > overview:
+                boxes.append([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1])
+        boxes = np.reshape(boxes, (-1, 4))
+        centres = np.c_[(boxes[:, :2] + boxes[:, 2:]) / 2, np.ones(len(boxes))][:, None]
+        return Objects(boxes, [0] * len(boxes), [0.9] * len(boxes), centres)
+
+    return look
+
+
+@pytest.mark.parametrize(("seed", "overview"), list(product(range(6), [0, 40, 1000])))
+def test_an_object_on_a_seam_comes_out_once_and_whole(seed, overview):
+    pixels, boxes = painted_boxes(seed)
+    found = tiling.detect_in_tiles(pixels, RULES, see_levels(overview), workers=2)
+    assert sorted(found.boxes.tolist()) == sorted(boxes)
+    inside = (
+        found.keypoints[:, 0, :2] - found.boxes[:, :2],
+        found.boxes[:, 2:] - found.keypoints[:, 0, :2],
+    )
+    assert np.min(inside) > 0
+
+
+def test_too_many_tiles_are_refused(monkeypatch):
+    monkeypatch.setattr(tiling, "MOST_TILES", 10)
+    with pytest.raises(ImageError, match="35 tiles of 100"):
+        tiling.detect_in_tiles(painted_boxes(0)[0], RULES, see_levels(0), workers=1)
+
+
+def test_tiles_find_what_the_whole_image_loses(colour_model):
+    assert len(colour_model(LARGE, imgsz=80)) == 0
+    wanted = sorted([8 * x, 8 * y, 8 * x + 8, 8 * y + 8] for x, y, _ in [*PAINTED, (30, 16, BLUE)])
+    streamed = colour_model.stream([LARGE, cells(height=8, width=80)], imgsz=80, tile=80)
+    for found in colour_model(LARGE, imgsz=80, tile=80), next(streamed):
+        assert sorted(found.boxes.tolist()) == wanted and (found.width, found.height) == (336, 208)
+    assert len(next(streamed)) == 0
+    assert colour_model(LARGE, imgsz=80, tile=80, classes="blue").names.tolist() == ["blue"]
+    assert len(colour_model(LARGE, imgsz=80, tile=80, max_det=4)) == 4
+
+
+def test_the_usual_limit_is_for_each_tile(colour_model):
+    crowd = cells(*product(range(0, 82, 2), range(0, 82, 2), [RED]), height=656, width=656)
+    assert len(colour_model(crowd, imgsz=80, tile=80)) == 41 * 41
+
+
+def test_val_scores_whole_images_and_the_card_keeps_the_tile(cli, colour_weights):
+    data = write_cells("cells")
+    for path in Path(data).glob("images/*/*"):  # the same fractions, in an image of many tiles
+        save(path, boxsight.read_image(path).repeat(2, 0).repeat(2, 1))
+    assert "AP 1.000" in cli("val", data, "--model", colour_weights, "--img", 80, "--tile", 160)[1]
+    assert cli("export", colour_weights, "--output", "a.onnx", "--img", 80, "--tile", 160)[0] == 0
+    assert boxsight.evaluate("a.onnx", data).ap == 1 > boxsight.evaluate("a.onnx", data, tile=0).ap
+
+
+def test_training_sees_tiles_whose_boxes_fit_their_pixels(tmp_path):
+    save(tmp_path / "images/0.png", LARGE)
+    rows = [f"0 {(x + 0.5) / 42} {(y + 0.5) / 26} {1 / 42} {1 / 26}" for x, y, _ in PAINTED[:4]]
+    (tmp_path / "labels").mkdir()
+    (tmp_path / "labels/0.txt").write_text("\n".join([*rows, "1 0.8 0.8 0.1 0.1"]))
+    (split,) = boxsight.read_dataset(tmp_path).splits.values()
+    views = training_views(split, 80)
+    assert (
+        views.windows[-1].tolist() == [0, 0, 336, 208]
+        and len(views.closest) == len(views.split) - 1
+    )
+    assert views.split[-1].objects.crowd.tolist() == [True] * 4 + [False]
+    with_objects = sum(not sample.objects.crowd.all() for sample in views.split)
+    assert len(views.split) == min(2 * with_objects, 16)
+
+    rule = replace(RULE, size=(80, 80))
+    for budget in 0, 10**9:
+        cache = ImageCache(views.split, rule, budget, False, Findings(), views.windows)
+        for index, sample in enumerate(views.closest):
+            for _, label, _, box in sample.objects:
+                left, top, right, bottom = map(round, box)
+                assert label or (cache[index][top:bottom, left:right, RED] == 255).all()
+        assert cache[len(views.split) - 1].shape == (50, 80, 3)
+        cache.close()
+
+
+def test_a_model_trained_on_tiles_detects_on_them(train, demo, cli):
+    run = train(tile=200)
+    model = boxsight.load(run.onnx)
+    assert model.card.tile == 200 and "tile: 200" in (run.folder / "settings.yaml").read_text()
+    assert boxsight.evaluate(model, demo).figures == run.evaluation.figures
+    assert boxsight.train(resume=run.folder, quiet=True).ap == run.ap
+    further = train(model=run.weights, backbone=None, scratch=False, tile=0)
+    assert boxsight.load(further.onnx).card.tile is None
+
+
+def test_val_says_when_an_image_has_more_objects_than_cocos_ap_counts(colour_model, tmp_path):
+    painted = list(product(range(0, 22, 2), range(0, 20, 2), [RED]))
+    save(tmp_path / "images/0.png", cells(*painted, height=208, width=208))
+    (tmp_path / "labels").mkdir()
+    rows = [f"0 {(x + 0.5) / 26} {(y + 0.5) / 26} {1 / 26} {1 / 26}" for x, y, _ in painted]
+    (tmp_path / "labels/0.txt").write_text("\n".join(rows))
+    evaluation = boxsight.evaluate(colour_model, tmp_path, imgsz=80, tile=80)
+    assert evaluation.ap == pytest.approx(100 / 110, abs=0.01)
+    assert "puts 10 of the 110 objects out" in evaluation.notes[-1]
