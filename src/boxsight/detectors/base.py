@@ -42,7 +42,7 @@ class Trainable(Detector):
     arguments: dict[str, Any]  # the keywords that build it as it is now, in JSON's types
     recipe: Mapping[str, float]  # where it departs from the default recipe
     bf16_safe = True  # whether its export may run in bf16 unasked
-    least_side = 0  # in pixels: a smaller input would only be padded
+    least_side = 0  # in pixels: a smaller input would only be padded, or be too coarse
     learns_in_bf16 = True  # whether it may be trained in bf16 unasked
     frozen: ClassVar[int] = 0  # how many of its pretrained layers a small dataset leaves alone
 

@@ -34,7 +34,8 @@ class Detr(Trainable):
     is built from `config`, unless it is given.
     """
 
-    frozen = 2
+    frozen = 3
+    least_side = 640  # it was trained at that or more, and DETR's one map has cells of 32 px
     mean: Tensor
     std: Tensor
 
