@@ -57,8 +57,7 @@ def test_20_frames_a_second_handled_at_7_stay_fresh_and_play_at_true_speed(
 
 @pytest.mark.parametrize(("scheme", "path"), KINDS)
 def test_it_reconnects_and_no_password_is_shown(detect, scheme, path):
-    sessions = [1] * path.endswith(".jpg") + [25, 25]  # a photograph's name is asked about first
-    with camera(*sessions) as server:
+    with camera(25, 25) as server:
         address = server.address(scheme, f"{path}?token={PASSWORD}")
         status, out, errors = detect(address, "--reconnect", 1, "--save-csv", "--save-txt")
     name = f"{scheme}://127.0.0.1:{server.server_address[1]}/{path}"
@@ -113,13 +112,32 @@ def test_several_cameras_take_turns_and_get_their_own_files(detect):
 
 def test_files_at_an_address_lose_no_frame(colour_model):
     clip = write_clip(io.BytesIO(), 30, format="matroska").getvalue()
-    with camera(files={"/a.mkv": clip, "/b.png": encode_image(scene(4), ".png")}) as server:
+    with camera(files={"/a.mkv": clip, "/snapshot": encode_image(scene(4), ".png")}) as server:
         frames = []
         for found in colour_model.stream(server.address("http", "a.mkv"), imgsz=96):
             frames.append(found.frame)
             time.sleep(0.01)
-        (photo,) = colour_model.stream(server.address("http", "b.png"), imgsz=96)
+        (photo,) = colour_model.stream(server.address("http", "snapshot"), imgsz=96)
     assert frames == [*range(1, 31)] and (photo.frame, column_of(photo)) == (None, 3)
+
+
+def test_a_long_list_of_photographs_is_fetched_a_few_at_a_time(colour_model):
+    photos = {f"/{n}.jpg": encode_image(scene(n + 1)) for n in range(40)}
+    with camera(files=photos) as server:
+        before, columns = threading.active_count(), []
+        for found in colour_model.stream([server.address("http", n[1:]) for n in photos], imgsz=96):
+            columns.append(column_of(found))
+            assert threading.active_count() < before + 24
+    assert sorted(columns) == sorted(n % 12 for n in range(40))
+
+
+def test_a_list_neither_shows_a_mistyped_password_nor_takes_an_id_for_a_camera(detect):
+    Path("list.txt").write_text(
+        f"0\n000001\nrtsp:/me:{PASSWORD}@cam/a\n'rtsp://me:{PASSWORD}@cam/a'"
+    )
+    status, _, errors = detect("list.txt")
+    assert status == 1 and all("no such file" in line.lower() for line in errors)
+    assert len(errors) == 4 and PASSWORD not in "".join(errors)
 
 
 def test_a_playlist_cannot_lead_to_a_local_file(colour_model):

@@ -1,3 +1,5 @@
+import subprocess
+import sys
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -72,6 +74,15 @@ def test_an_object_on_a_seam_comes_out_once_and_whole(seed, overview):
         found.boxes[:, 2:] - found.keypoints[:, 0, :2],
     )
     assert np.min(inside) > 0
+
+
+def test_a_program_can_end_in_the_middle_of_a_tiled_stream(colour_weights):
+    script = (
+        "import boxsight, numpy, sys;"
+        "images = [numpy.zeros((n, n, 3), 'u1') for n in (90, 3000, 3000)];"
+        "stream = boxsight.load(sys.argv[1]).stream(images, imgsz=80, tile=80); next(stream)"
+    )
+    subprocess.run([sys.executable, "-c", script, colour_weights], check=True, timeout=60)
 
 
 def test_too_many_tiles_are_refused(monkeypatch):

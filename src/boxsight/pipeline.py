@@ -13,6 +13,7 @@ T = TypeVar("T")
 # Jobs that one worker does in turn, each with its place among its batch's results.
 Chunk = Sequence[tuple[int, Callable[[], T]]]
 _Work = deque[tuple[Future[T], Callable[[], T]]]
+_worker = threading.local()
 
 
 def run_in_order(
@@ -24,8 +25,9 @@ def run_in_order(
     """
     queue: SimpleQueue[_Work[T] | None] = SimpleQueue()
     stop = threading.Event()
+    stops = [stop, *getattr(_worker, "stops", ())]  # a job's own jobs are dropped along with it
     threads = [
-        threading.Thread(target=_work, args=(queue, stop), daemon=True) for _ in range(workers)
+        threading.Thread(target=_work, args=(queue, stops), daemon=True) for _ in range(workers)
     ]
 
     def shut_down() -> None:
@@ -67,10 +69,14 @@ def _until_error(items: Iterable[T], errors: list[Exception]) -> Iterator[T]:
         errors.append(error)
 
 
-def _work(queue: "SimpleQueue[_Work[T] | None]", stop: threading.Event) -> None:
+def _work(queue: "SimpleQueue[_Work[T] | None]", stops: list[threading.Event]) -> None:
+    _worker.stops = stops
     while (jobs := queue.get()) is not None:
-        while jobs and not stop.is_set():
+        while jobs:
             future, job = jobs.popleft()
+            if any(stop.is_set() for stop in stops):
+                future.cancel()  # another worker may be waiting for it
+                continue
             try:
                 future.set_result(job())
             except BaseException as error:

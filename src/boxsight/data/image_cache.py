@@ -4,6 +4,7 @@ import math
 import tempfile
 import threading
 from collections import defaultdict
+from contextlib import nullcontext
 from typing import IO
 
 import numpy as np
@@ -42,6 +43,7 @@ class ImageCache:
         self._windows, self._of_file = windows, defaultdict[str, list[int]](list)
         for index, path in enumerate(split.paths if windows is not None else ()):
             self._of_file[path].append(index)
+        self._turns = {path: threading.Lock() for path in self._of_file}
         self._room = _FOR_PIXELS * budget
         self._kept: dict[int, Pixels | None] = {}
         self._spilt: dict[int, tuple[int, tuple[int, ...]]] = {}  # where in the file, and the shape
@@ -53,6 +55,10 @@ class ImageCache:
 
     def __getitem__(self, index: int) -> Pixels | None:
         """None for an image that cannot be read, which is added to the findings."""
+        with self._turns.get(self._paths[index], nullcontext()):  # one thread cuts up a file
+            return self._get(index)
+
+    def _get(self, index: int) -> Pixels | None:
         with self._lock:
             if index in self._kept:
                 return self._kept[index]

@@ -27,7 +27,7 @@ class Chosen(NamedTuple):
 def choose_images(dataset: Dataset, calibrating: int) -> Chosen:
     """Training images are for calibration. With none, up to a third of the others are."""
     splits = dataset.splits
-    scored = splits.get("val") or splits.get("train") or next(iter(splits.values()))
+    scored = splits.get("val") or splits.get("test") or next(iter(splits.values()))
     if not calibrating:
         return Chosen(scored, [])
     random, unseen = np.random.default_rng(0), set(scored.paths)

@@ -35,6 +35,8 @@ def check_parity(
 ) -> dict[str, float]:
     """For each runtime that reads the file, the share of `wanted`'s best that it gives."""
     slack = _INT8 if options.int8 else _HALF if options.half else _EXACT
+    if not all(np.isfinite(one.scores).all() for one in wanted):
+        raise ExportError("its scores are not numbers, so its weights must be spoilt")
     runtimes = {"OpenVINO": in_openvino}
     if path.suffix == ".onnx":
         runtimes = {"ONNX Runtime": in_onnx_runtime, **runtimes}

@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from boxsight.errors import SettingsError
 from boxsight.exporting.options import ExportOptions
 from boxsight.files import atomic_write
 from boxsight.inference.compiler import graph_files
+from boxsight.interrupts import uninterrupted
 from boxsight.naming import safe_name
 from boxsight.runs.folder import Destination
 
@@ -24,10 +26,9 @@ class Targets:
 
     def keep(self, staged: Sequence[Path]) -> list[Path]:
         folder = self.folder or self.destination.make("export")
-        for path in staged:
-            for part in reversed(graph_files(path)):  # the weights before the file that names them
-                with atomic_write(folder / part.name) as scratch:
-                    shutil.copyfile(part, scratch)
+        with uninterrupted(), ExitStack() as files:  # none is put in place until all are written
+            for part in (part for path in staged for part in graph_files(path)):
+                shutil.copyfile(part, files.enter_context(atomic_write(folder / part.name)))
         return [folder / path.name for path in staged]
 
 

@@ -1,7 +1,16 @@
 """A loaded detector, and how it works through images, videos and live sources."""
 
 import os
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Sized
+from collections.abc import (
+    Callable,
+    Generator,
+    Iterable,
+    Iterator,
+    Sequence,
+    Set,
+    Sized,
+    ValuesView,
+)
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -96,6 +105,8 @@ class Model:
             sources, problems = listing.items, listing.errors
         elif isinstance(sources, Image) or getattr(sources, "ndim", None) in (2, 3):
             raise ImageError("a stream takes many images; for one, call model(image)")
+        elif isinstance(sources, Set | ValuesView):  # such as of cameras, to be watched all at once
+            sources = list(sources)
         outcomes = self._outcomes(sources, rules, each, playback or Playback())
         return _sort_out(problems, outcomes, on_error)
 

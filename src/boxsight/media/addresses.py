@@ -10,6 +10,7 @@ SCHEMES = ("http", "https", "rtsp", "rtsps", "rtmp", "rtmps")
 _SCHEME = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
 # Also as people mistype one: with one slash, or with no scheme.
 _IN_TEXT = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+:/+\S*[^\s:;,'\"]|[^\s/:'\"]+:[^\s/\\]+@(?=\S)")
+_CAMERA = re.compile(r"[1-9]?[0-9]")  # from 100 on, OpenCV's numbers name its drivers
 _PARAMETERS = re.compile(r"[?#;].*|[^/]*=.*", re.DOTALL)
 
 
@@ -17,7 +18,9 @@ def is_remote(source: object) -> bool:
     """Whether it is an address or a camera's number. A file of that name comes first."""
     if not isinstance(source, str):
         return isinstance(source, int)
-    return bool(_SCHEME.match(source)) or (source.isdecimal() and not os.path.lexists(source))
+    return bool(_SCHEME.match(source)) or bool(
+        _CAMERA.fullmatch(source) and not os.path.lexists(source)
+    )
 
 
 def public_name(source: str) -> str:
@@ -31,7 +34,9 @@ def public_name(source: str) -> str:
     if source.isdecimal():
         return f"camera {source}"
     scheme, _, rest = source.partition(":/")
-    hidden, _, place = rest.lstrip("/").rpartition("@")
+    hidden, _, place = (rest := rest.lstrip("/")).rpartition("@")
+    if not re.match(r"[^/]*[:@]", rest):  # a bare host, so any @ is the path's own
+        hidden, place = "", rest
     if "=" in hidden:  # the @ may be within a parameter, and what follows it a password's end
         return f"{scheme}://..."
     return f"{scheme}://{_PARAMETERS.sub('', place)}"

@@ -14,10 +14,10 @@ from boxsight.media.video import Decoder, Picture, av
 
 Received = tuple[Picture | Pixels, float | None]  # with its stamp, if it has a true one
 
-_TIMEOUT = 10.0  # seconds of silence
+_TIMEOUT, _LONGEST_BLANK = 10.0, 30.0  # seconds with no data, and with no picture
 _MAX_PHOTO_BYTES = 2**28
 _PROTOCOLS = "http,https,httpproxy,tcp,tls,udp,rtp,rtmp,rtmps,crypto"  # so never a local file
-_UNSTAMPED = ("mpjpeg", "mjpeg", "jpeg_pipe", "h264", "hevc")  # FFmpeg makes up 25 a second
+_UNSTAMPED = ("mpjpeg", "mjpeg", "h264", "hevc")  # FFmpeg makes up 25 a second
 _SEGMENTED = ("hls", "dash")  # these come seconds at a time
 _MOST_BEHIND, _LONGEST_SKIP = 1.0, 2.0  # in seconds
 
@@ -44,56 +44,63 @@ def connect(address: str) -> Any:
 
 def is_live(container: Any) -> bool:
     """Whether it has no stated end."""
-    if container.format.name in (*_SEGMENTED, "rtsp") or container.name.startswith("rtmp"):
+    name = container.format.name
+    if name in (*_SEGMENTED, "rtsp") or container.name.startswith("rtmp"):
         return not container.duration
-    return container.size is None
+    # Some cameras state a huge size, and MP4 in fragments states the length of the first few.
+    counted = any(stream.frames for stream in container.streams.video)
+    has_length = container.duration and (counted or not name.startswith("mov"))
+    return name == "mpjpeg" or not (container.size or has_length)
+
+
+def photograph(container: Any) -> Decoded | None:
+    """The image, if that is what it is. We decode it ourselves, as we would its file."""
+    if not container.format.name.endswith(("_pipe", "image2")):
+        return None
+    with closing(container):
+        content = bytearray()
+        for packet in container.demux():
+            content += bytes(packet)
+            if len(content) > _MAX_PHOTO_BYTES:
+                raise ValueError(f"it is over {_MAX_PHOTO_BYTES:,} bytes")
+    try:
+        return decode_bytes(bytes(content))
+    except ImageError as error:
+        raise ValueError(str(error)) from None
 
 
 def receive(container: Any) -> Iterator[Received]:
     """A live stream's pictures, as they happen."""
     with closing(container):
         decoder, name = Decoder(container, delayed=False), container.format.name
-        packets = container.demux(decoder.stream)
+        seen_at = time.monotonic()
+
+        def of_video() -> Iterator[Any]:
+            for packet in container.demux():
+                if time.monotonic() - seen_at > _LONGEST_BLANK:  # its sound may go on without it
+                    raise ValueError("its pictures have stopped")
+                if packet.stream is decoder.stream:
+                    yield packet
+
+        packets = of_video()
         if name not in _UNSTAMPED:
             packets = _paced(packets) if name in _SEGMENTED else _keeping_up(packets)
         for packet in packets:
             for picture in decoder.decode(packet):
+                seen_at = time.monotonic()
                 yield picture, None if name in _UNSTAMPED else picture.stamp
 
 
 def film(camera: int) -> Iterator[Received]:
     """A camera's pictures."""
-    capture = cv2.VideoCapture(min(camera, 99))  # from 100 on, OpenCV's numbers name its drivers
+    capture = cv2.VideoCapture(camera)
     try:
-        if camera > 99 or not capture.isOpened():
+        if not capture.isOpened():
             raise ValueError("there is no such camera, or it is in use")
         while (taken := capture.read())[0]:
             yield cv2.cvtColor(taken[1], cv2.COLOR_BGR2RGB), None  # type: ignore[misc]
     finally:
         capture.release()
-
-
-def fetch_photo(address: str) -> Decoded | None:
-    """None if it is a stream after all, as some cameras' `video.jpg` is."""
-    import requests
-
-    try:
-        trusted = os.environ.get("SSL_CERT_FILE") or True
-        with requests.get(address, stream=True, timeout=_TIMEOUT, verify=trusted) as response:
-            if not response.ok:
-                raise ValueError(f"the server answered {response.status_code}")
-            if response.headers.get("Content-Type", "").startswith("multipart/"):
-                return None
-            content = bytearray()
-            for chunk in response.iter_content(2**20):
-                content += chunk
-                if len(content) > _MAX_PHOTO_BYTES:
-                    raise ValueError(f"it is over {_MAX_PHOTO_BYTES:,} bytes")
-        return decode_bytes(bytes(content))
-    except requests.RequestException as error:  # its message quotes the address
-        raise ValueError(f"it cannot be reached ({type(error).__name__})") from None
-    except ImageError as error:
-        raise ValueError(str(error)) from None
 
 
 def _lateness(packet: Any) -> float | None:

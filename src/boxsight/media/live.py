@@ -3,15 +3,15 @@
 import logging
 import threading
 import time
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 
 from boxsight.errors import SourceError
-from boxsight.media.addresses import SCHEMES, public_name, public_names
-from boxsight.media.connections import Received, connect, fetch_photo, film, is_live, receive
-from boxsight.media.images import IMAGE_SUFFIXES
+from boxsight.media.addresses import SCHEMES, public_names
+from boxsight.media.connections import Received, connect, film, is_live, photograph, receive
 from boxsight.media.video import Frame, Playback, Timeline, av, describe_failure, frames_of
 
+_MOST_FINITE = 8  # sources being opened, or read to their end, at once
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 4.0  # in seconds, between tries
 _LONGEST_LEAP = 10.0  # in seconds: a stream's clock that gains more on ours has been reset
 _log = logging.getLogger("boxsight")
@@ -19,14 +19,20 @@ _log = logging.getLogger("boxsight")
 
 def watch(sources: Iterable[str], playback: Playback) -> Generator[Frame | SourceError, None, None]:
     """The sources' frames, taking turns. One that fails gives an error, and the others go on."""
-    names = public_names(sources)
-    board = _Board(len(names))
-    readers = [
-        threading.Thread(target=_read, args=(source, name, playback, board), daemon=True)
-        for source, name in names.items()
-    ]
-    for reader in readers:
-        reader.start()
+    board = _Board(len(names := public_names(sources)))
+    readers: list[threading.Thread] = []
+
+    def start_readers() -> None:
+        for source, name in names.items():
+            if not board.admit(name):
+                return
+            reader = threading.Thread(
+                target=_read, args=(source, name, playback, board), daemon=True
+            )
+            reader.start()
+            readers[:] = [*filter(threading.Thread.is_alive, readers), reader]
+
+    threading.Thread(target=start_readers, daemon=True).start()
     try:
         while (item := board.take()) is not None:
             if not isinstance(item, Frame | SourceError):
@@ -35,7 +41,7 @@ def watch(sources: Iterable[str], playback: Playback) -> Generator[Frame | Sourc
     finally:
         board.close()
         end = time.monotonic() + 1  # one that waits for a silent server ends when that times out
-        for reader in filter(lambda one: one is not threading.current_thread(), readers):
+        for reader in [one for one in readers if one is not threading.current_thread()]:
             reader.join(max(end - time.monotonic(), 0))
 
 
@@ -44,16 +50,29 @@ class _Board:
 
     def __init__(self, sources: int) -> None:
         self.closed = threading.Event()
-        self._open_sources = sources
+        self._open_sources, self._finite = sources, set[str]()
         self._waiting: dict[str, Frame | Exception] = {}
         self._changed = threading.Condition()
 
-    def post(self, name: str, item: Frame | Exception) -> None:
+    def admit(self, name: str) -> bool:
+        """Wait until there is room for a source. One that proves to be live takes up none."""
         with self._changed:
-            if not (isinstance(item, Frame) and item.live):
-                self._changed.wait_for(lambda: name not in self._waiting or self.closed.is_set())
+            self._wait_for(lambda: len(self._finite) < _MOST_FINITE)
+            self._finite.add(name)
+        return not self.closed.is_set()
+
+    def post(self, name: str, item: Frame | Exception) -> None:
+        """A live frame replaces the one before. Anything else waits its turn, and to be taken."""
+        live = isinstance(item, Frame) and item.live
+        with self._changed:
+            self._finite -= {name} if live else set()
+            self._wait_for(lambda: live or name not in self._waiting)
             self._waiting[name] = item
             self._changed.notify_all()
+            self._wait_for(lambda: live or name not in self._waiting)
+
+    def _wait_for(self, condition: Callable[[], bool]) -> None:
+        self._changed.wait_for(lambda: condition() or self.closed.is_set())
 
     def take(self) -> Frame | Exception | None:
         with self._changed:
@@ -61,8 +80,9 @@ class _Board:
             self._changed.notify_all()
             return self._waiting.pop(next(iter(self._waiting))) if self._waiting else None
 
-    def leave(self) -> None:
+    def leave(self, name: str) -> None:
         with self._changed:
+            self._finite.discard(name)
             self._open_sources -= 1
             self._changed.notify_all()
 
@@ -84,21 +104,19 @@ def _read(source: str, name: str, playback: Playback, board: _Board) -> None:
     except Exception as error:
         board.post(name, error)
     finally:
-        board.leave()
+        board.leave(name)
 
 
 def _frames(
     source: str, name: str, playback: Playback, stop: threading.Event
 ) -> Generator[Frame, None, None]:
-    scheme = source.partition("://")[0].lower()
-    named_as_a_photo = public_name(source).lower().endswith(tuple(IMAGE_SUFFIXES))
     if source.isdecimal():
         yield from _live(source, name, film(int(source)), playback, stop)
-    elif scheme not in SCHEMES:
+    elif source.partition("://")[0].lower() not in SCHEMES:
         raise ValueError(f"an address must start with one of {', '.join(SCHEMES)}")
-    elif scheme.startswith("http") and named_as_a_photo and (photo := fetch_photo(source)):
+    elif photo := photograph(container := connect(source)):
         yield Frame(name, None, None, photo.pixels, damage=photo.damage)
-    elif is_live(container := connect(source)):
+    elif is_live(container):
         yield from _live(source, name, receive(container), playback, stop)
     else:
         with container:
@@ -124,6 +142,8 @@ def _live(
                 moment = timeline.place(stamp, arrival, _LONGEST_LEAP)
                 if playback.takes(number):
                     yield Frame(name, number, moment, content, live=True)
+        except _Ended:
+            return
         except (av().FFmpegError, ValueError) as error:
             cause = describe_failure(error)
         if not number or (cause and not playback.reconnect):
@@ -142,4 +162,14 @@ def _live(
 
 
 def _again(source: str) -> Iterator[Received]:
-    yield from film(int(source)) if source.isdecimal() else receive(connect(source))
+    if source.isdecimal():
+        yield from film(int(source))
+    elif is_live(container := connect(source)):
+        yield from receive(container)
+    else:
+        container.close()
+        raise _Ended
+
+
+class _Ended(Exception):
+    """A broadcast is over, and its address now gives the recording."""

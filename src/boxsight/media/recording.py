@@ -16,8 +16,9 @@ from boxsight.media.video import av
 
 _TICKS = 90_000  # a second: the usual frame rates all divide it, or nearly
 _LONE_FRAME = _TICKS // 25
-# In fragments until it is closed, so that even a killed process leaves a file that plays.
-_CONTAINER = {"movflags": "hybrid_fragmented+frag_keyframe", "flush_packets": "1"}
+_LONGEST_GAP = 3600  # seconds; in MP4, a frame cannot last many times that
+# In fragments of a second until it is closed, so even a killed process leaves a file that plays.
+_CONTAINER = {"movflags": "hybrid_fragmented", "frag_duration": "1000000", "flush_packets": "1"}
 _ENCODER = {"preset": "superfast", "crf": "23", "bf": "0", "g": "120"}
 _BT601, _LIMITED_RANGE = 6, 1  # FFmpeg's numbers for what OpenCV converts to
 
@@ -51,6 +52,7 @@ class VideoWriter:
                 pixels = cv2.resize(pixels, (self._stream.width, self._stream.height))
             planes = np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGB2YUV_I420))
             frame = av().VideoFrame.from_numpy_buffer(planes, "yuv420p")
+            self._start = max(self._start, time - self._tick / _TICKS - _LONGEST_GAP)
             frame.pts = self._tick = max(round((time - self._start) * _TICKS), self._tick + 1)
             frame.time_base = Fraction(1, _TICKS)
             for packet in self._stream.encode(frame):
@@ -63,10 +65,10 @@ class VideoWriter:
                     for packet in [*self._stream.encode(), None]:
                         self._hold(packet)
             finally:
-                self._container = None
+                self._container = self._stream = None  # the encoder holds many frames' memory
 
     def _open(self, width: int, height: int, time: float) -> None:
-        if self._stream is not None:
+        if self._tick >= 0:
             raise ImageError(f"{self.path}: it has been closed")
         self.path.parent.mkdir(parents=True, exist_ok=True)
         self.path.unlink(missing_ok=True)  # a link is replaced, and a reader keeps the old file

@@ -90,9 +90,14 @@ def _add_list(path: Path, listing: Listing) -> None:
             for base in (path.parent, Path())
         ]
         found = next(filter(os.path.exists, places), None)
-        if not found and is_remote(entry):
+        if not entry or (entry.startswith("#") and not found):
+            continue
+        # A number in a .txt is more likely an image's id, and must not turn a camera on.
+        if not found and is_remote(entry) and ("://" in entry or path.suffix.lower() != ".txt"):
             listing.items.append(entry)
-        elif entry and (found or not entry.startswith("#")):
+        elif not found and (is_remote(entry) or hide_secrets(entry) != entry):
+            listing.errors.append(SourceError(f"{hide_secrets(entry)}: no such file or folder"))
+        else:
             _add_path(found or places[0], listing)
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxsight.errors import SourceError, reason
+from boxsight.errors import ImageError, SourceError, reason
 from boxsight.media.images import MAX_PIXELS, Pixels, upright
 from boxsight.settings import check_range, setting
 
@@ -22,6 +22,16 @@ VIDEO_SUFFIXES = (
 # Only these: a playlist that is named as a video would lead FFmpeg to other files.
 _CONTAINERS = "asf,avi,flv,h264,hevc,m4v,matroska,mov,mpeg,mpegts,mpegvideo,ogg"
 _STATE_THEIR_LENGTH = ("mov", "matroska", "avi")
+_KNOWN_MATRICES = (
+    0,
+    1,
+    2,
+    4,
+    5,
+    6,
+    7,
+    9,
+)  # of colour; FFmpeg refuses others, which some files claim
 _USUAL_RATE = 25
 _MOST_STRETCH = 4  # of a pixel: a file that claims more is not believed
 _thread = threading.local()
@@ -61,7 +71,13 @@ class Picture(NamedTuple):
         if not hasattr(_thread, "converter"):  # setting one up takes longer than using it
             _thread.converter = av().video.reformatter.VideoReformatter()
         width = max(round(self.decoded.width * self.stretch), 1)
-        rgb = _thread.converter.reformat(self.decoded, width, format="rgb24", threads=1)
+        matrix = None if self.decoded.colorspace in _KNOWN_MATRICES else "ITU601"
+        try:
+            rgb = _thread.converter.reformat(self.decoded, width, None, "rgb24", matrix, threads=1)
+        except av().FFmpegError as error:
+            raise ValueError(
+                f"its pixel format, {self.decoded.format.name}, cannot be read"
+            ) from error
         return upright(np.ascontiguousarray(rgb.to_ndarray()), self.orientation)
 
 
@@ -82,7 +98,10 @@ class Frame:
         if (content := self.content) is None:
             return _read_again(self)
         if isinstance(content, Picture):
-            self.content = content = content.pixels()
+            try:
+                self.content = content = content.pixels()
+            except ValueError as error:
+                raise ImageError(f"{self.source}, frame {self.number}: {error}") from None
         return content
 
     def release(self) -> None:
@@ -124,9 +143,10 @@ class Decoder:
 
     def decode(self, packet: Any) -> Iterator[Picture]:
         try:
-            frames = packet.decode()
-        except av().InvalidDataError as error:
-            self.damage, frames = reason(error), []
+            # An empty packet at the end flushes the decoder. Before that, it repeats a frame.
+            frames = packet.decode() if packet.size or packet.pts is None else []
+        except av().FFmpegError:
+            self.damage, frames = "a frame cannot be decoded", []
         for frame in frames:
             self._orientation = self._orientation or _orientation(frame)
             if frame.is_corrupt:
@@ -180,7 +200,9 @@ def frames_of(container: Any, name: str, playback: Playback, file: str | None) -
                 damage, decoder.damage = decoder.damage, None
                 yield Frame(name, number, time, picture, damage=damage, file=file, stamp=stamp)
     length = (container.duration or 0) / av().time_base
-    if container.format.name.startswith(_STATE_THEIR_LENGTH) and reached < 0.98 * length - 0.5:
+    if container.format.name == "avi":  # FFmpeg would shorten its length to fit the file
+        length = float(decoder.stream.frames * decoder.stream.time_base)
+    if container.format.name.startswith(_STATE_THEIR_LENGTH) and reached + interval + 1 < length:
         raise ValueError(f"it is cut short, at {reached:.1f} s of {length:.1f}")
     if not number:
         raise ValueError("none of its frames can be decoded")

@@ -10,7 +10,7 @@ from boxsight.media.images import IMAGE_SUFFIXES
 from boxsight.media.video import is_video
 from boxsight.naming import fold, output_stems, safe_name
 
-_OF_A_FRAME = re.compile(r"(.*)_\d+", re.DOTALL)
+_OF_A_FRAME = re.compile(r"(.*)_[1-9]\d*", re.DOTALL)
 
 
 class OutputNames:
@@ -23,7 +23,8 @@ class OutputNames:
         by_path = output_stems(paths.values())
         self.stems = {source: by_path[path] for source, path in paths.items()}
         self._taken = set(map(fold, self.stems.values()))
-        videos = [source for source in self.stems if is_video(source) or source in self.remote]
+        streams = {name for name in remote if Path(name).suffix.lower() not in IMAGE_SUFFIXES}
+        videos = [source for source in self.stems if is_video(source) or source in streams]
         self.has_video = bool(videos)
         # Frame 1 of clip.mp4 is clip_1, which an image may be too.
         clashing = {found[1] for stem in self._taken if (found := _OF_A_FRAME.fullmatch(stem))}
