@@ -22,9 +22,10 @@ def write_clip(file, frames=12, times=None, prepare=None, format=None, codec="li
     frames = [scene(n + 1) for n in range(frames)] if isinstance(frames, int) else frames
     target = file if isinstance(file, io.IOBase) else f"file:{file}"
     with av.open(target, "w", format, container_options=options) as container:
-        stream = container.add_stream(codec, 20, {"crf": "10", "g": "10", "qmax": "10"})
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.codec_context.time_base = tick = Fraction(1, 1000 if times else 20)
+        quality = {"qmax": "10"} | ({} if codec == "mpeg4" else {"crf": "10"})
+        stream = container.add_stream(codec, 20, {"g": "10", **quality})
+        stream.cctx.height, stream.cctx.width = frames[0].shape[:2]
+        stream.cctx.time_base = tick = Fraction(1, 1000 if times else 20)
         if prepare:
             prepare(stream)
         for pixels, time in zip(frames, times or range(len(frames)), strict=True):

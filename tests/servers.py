@@ -63,7 +63,7 @@ class _Handler(socketserver.StreamRequestHandler):
                     self.answer("401 Unauthorized", 'WWW-Authenticate: Basic realm="x"', body=b"")
                     if method == "GET":
                         return
-                elif getattr(self, method.lower(), self.options)(target.partition("?")[0]):
+                elif getattr(self, f"do_{method.lower()}", self.do_options)(target.split("?")[0]):
                     return
 
     def answer(self, status, *headers, body=None):
@@ -71,7 +71,7 @@ class _Handler(socketserver.StreamRequestHandler):
         head = self.start.format(status) + "".join(f"{one}\r\n" for one in headers) + "\r\n"
         self.wfile.write(head.encode() + (body or b""))
 
-    def get(self, path):
+    def do_get(self, path):
         if path in self.server.files:
             self.answer("200 OK", body=self.server.files[path])
         elif not self.server.sessions:
@@ -80,7 +80,7 @@ class _Handler(socketserver.StreamRequestHandler):
             self.answer("200 OK")
             with av.open(_Sink(self.wfile), "w", "mpegts", options={"flush_packets": "1"}) as out:
                 stream = out.add_stream("libx264", RATE)
-                for packet in self.encoded(stream.codec_context):
+                for packet in self.encoded(stream.cctx):
                     packet.stream = stream
                     out.mux(packet)
         else:
@@ -91,17 +91,17 @@ class _Handler(socketserver.StreamRequestHandler):
                 self.wfile.write(head.encode() + jpeg + b"\r\n")
         return True
 
-    def options(self, _):
+    def do_options(self, _):
         self.answer("200 OK", "Public: DESCRIBE, SETUP, PLAY")
 
-    def describe(self, _):
+    def do_describe(self, _):
         status = "200 OK" if self.server.sessions else "404 Not Found"
         self.answer(status, "Content-Type: application/sdp", body=_SDP.encode())
 
-    def setup(self, _):
+    def do_setup(self, _):
         self.answer("200 OK", "Session: 1", "Transport: RTP/AVP/TCP;unicast;interleaved=0-1")
 
-    def play(self, _):
+    def do_play(self, _):
         self.answer("200 OK", "Session: 1")
         sequence = 0
         for packet in self.encoded(av.CodecContext.create("libx264", "w")):

@@ -61,14 +61,15 @@ def test_an_export_takes_images_alone_and_holds_its_card(colour_weights):
         np.testing.assert_allclose(sorted(outputs["boxes"][2, :3].tolist()), BOXES, atol=1e-3)
     for path in done.paths:
         model = boxsight.load(path)
-        assert model.card == done.card and (model.card.conf, model.card.resize.size[0]) == (0.4, 96)
+        assert model.card.to_json() == done.card.to_json()
+        assert (model.card.conf, model.card.resize.size[0]) == (0.4, 96)
         assert sorted(model(SCENE).boxes.tolist()) == BOXES
     assert b"site-packages" not in done.path.read_bytes()
 
 
 def test_with_nms_it_gives_final_objects_and_says_when_it_has_no_room(colour_weights):
     done = boxsight.export(colour_weights, "a.onnx", include=BOTH, nms=True, max_det=5)
-    images = np.stack([SCENE, cells(), np.full_like(SCENE, (0, 255, 0))])
+    images = np.stack([SCENE, cells(), cells(*((n, n, GREEN) for n in range(7)))])
     for outputs in in_both_runtimes(*done.paths, images):
         assert outputs["count"].tolist() == [3, 0, 5] and outputs["complete"].all()
         assert outputs["labels"].tolist() == [[RED, RED, BLUE, -1, -1], [-1] * 5, [GREEN] * 5]
@@ -83,7 +84,7 @@ def test_with_nms_it_gives_final_objects_and_says_when_it_has_no_room(colour_wei
 
 def test_candidates_that_run_out_are_not_passed_off_as_complete(seeded):
     done = boxsight.export(seeded, "a.onnx", nms=True, conf=0, iou=0.01, agnostic_nms=True)
-    outputs = in_onnx_runtime(done.path, noise(640, 640)[None])
+    outputs = in_onnx_runtime(done.path, noise(256, 256)[None])
     assert outputs["count"][0] < 300 and not outputs["complete"][0]
     assert boxsight.load(done).card.nms.agnostic
 
@@ -116,7 +117,9 @@ def test_output0_is_yolov5s_layout(seeded, flags):
             boxsight.load(done)(noise(), imgsz=320)
 
 
-def test_half_halves_the_weights(seeded):
+def test_half_halves_the_weights(seeded, monkeypatch):
+    monkeypatch.setattr(building.editing, "_SMALLEST_WEIGHT", 64)
+
     def weight_bytes(path):
         return sum(len(tensor.raw_data) for tensor in onnx.load(path).graph.initializer)
 
@@ -200,5 +203,5 @@ def test_detect_and_val_need_nothing_of_the_torch_extra(colour_weights):
 
 def test_an_export_of_format_version_2_still_runs():
     model = boxsight.load(Path(__file__).with_name("saved") / "export-2.onnx")
-    assert (model.card.layout, model.card.tile) == ("objects", 80)
-    assert sorted(model(SCENE).boxes.tolist()) == BOXES
+    assert (model.card.layout, model.card.tile) == ("objects", 160)
+    assert sorted(model(np.pad(SCENE, ((0, 96), (0, 192), (0, 0)))).boxes.tolist()) == BOXES

@@ -2,12 +2,10 @@ import subprocess
 import sys
 from dataclasses import replace
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pytest
 from pictures import BLUE, RED, cells, save
-from test_export import write_cells
 
 import boxsight
 from boxsight import ImageError, Objects
@@ -21,8 +19,18 @@ from boxsight.inference.options import Rules
 
 RULE = ResizeRule("pad", (100, 100))
 RULES = Rules(RULE, 0.25, 0.45, 1000, None, False, True, tile=100)
-PAINTED = [(column, row, RED) for column in (0, 8, 9, 17, 41) for row in (0, 9, 25)]
+PAINTED = [(column, row, RED) for column in (0, 16, 19, 22, 41) for row in (0, 19, 25)]
 LARGE = cells(*PAINTED, (30, 16, BLUE), height=208, width=336)
+TILED = {"imgsz": 160, "tile": 160}  # so that every tile starts at a cell's edge
+
+
+def write_dataset(folder, painted, columns=42, rows=26):
+    save(folder / "images/0.png", cells(*painted, height=8 * rows, width=8 * columns))
+    (folder / "labels").mkdir()
+    size = f"{1 / columns} {1 / rows}"
+    lines = [f"{n} {(x + 0.5) / columns} {(y + 0.5) / rows} {size}" for x, y, n in painted]
+    (folder / "labels/0.txt").write_text("\n".join(lines))
+    return folder
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -92,28 +100,28 @@ def test_too_many_tiles_are_refused(monkeypatch):
 
 
 def test_tiles_find_what_the_whole_image_loses(colour_model):
-    assert len(colour_model(LARGE, imgsz=80)) == 0
+    assert len(colour_model(LARGE, imgsz=160)) == 0
     wanted = sorted([8 * x, 8 * y, 8 * x + 8, 8 * y + 8] for x, y, _ in [*PAINTED, (30, 16, BLUE)])
-    streamed = colour_model.stream([LARGE, cells(height=8, width=80)], imgsz=80, tile=80)
-    for found in colour_model(LARGE, imgsz=80, tile=80), next(streamed):
+    streamed = colour_model.stream([LARGE, cells(height=8, width=80)], **TILED)
+    for found in colour_model(LARGE, **TILED), next(streamed):
         assert sorted(found.boxes.tolist()) == wanted and (found.width, found.height) == (336, 208)
     assert len(next(streamed)) == 0
-    assert colour_model(LARGE, imgsz=80, tile=80, classes="blue").names.tolist() == ["blue"]
-    assert len(colour_model(LARGE, imgsz=80, tile=80, max_det=4)) == 4
+    assert colour_model(LARGE, classes="blue", **TILED).names.tolist() == ["blue"]
+    assert len(colour_model(LARGE, max_det=4, **TILED)) == 4
 
 
 def test_the_usual_limit_is_for_each_tile(colour_model):
     crowd = cells(*product(range(0, 82, 2), range(0, 82, 2), [RED]), height=656, width=656)
-    assert len(colour_model(crowd, imgsz=80, tile=80)) == 41 * 41
+    assert len(colour_model(crowd, **TILED)) == 41 * 41
 
 
-def test_val_scores_whole_images_and_the_card_keeps_the_tile(cli, colour_weights):
-    data = write_cells("cells")
-    for path in Path(data).glob("images/*/*"):  # the same fractions, in an image of many tiles
-        save(path, boxsight.read_image(path).repeat(2, 0).repeat(2, 1))
-    assert "AP 1.000" in cli("val", data, "--model", colour_weights, "--img", 80, "--tile", 160)[1]
-    assert cli("export", colour_weights, "--output", "a.onnx", "--img", 80, "--tile", 160)[0] == 0
-    assert boxsight.evaluate("a.onnx", data).ap == 1 > boxsight.evaluate("a.onnx", data, tile=0).ap
+def test_val_scores_whole_images_and_the_card_keeps_the_tile(cli, colour_weights, tmp_path):
+    data, file = write_dataset(tmp_path / "large", PAINTED), tmp_path / "a.onnx"
+    flags = "--img", 160, "--tile", 160
+    status, out, _ = cli("val", data, "--model", colour_weights, "--project", tmp_path, *flags)
+    assert status == 0 and "AP 1.000" in out
+    assert cli("export", colour_weights, "--output", file, *flags)[0] == 0
+    assert boxsight.evaluate(file, data).ap == 1 > boxsight.evaluate(file, data, tile=0).ap
 
 
 def test_training_sees_tiles_whose_boxes_fit_their_pixels(tmp_path):
@@ -154,10 +162,6 @@ def test_a_model_trained_on_tiles_detects_on_them(train, demo, cli):
 
 def test_val_says_when_an_image_has_more_objects_than_cocos_ap_counts(colour_model, tmp_path):
     painted = list(product(range(0, 22, 2), range(0, 20, 2), [RED]))
-    save(tmp_path / "images/0.png", cells(*painted, height=208, width=208))
-    (tmp_path / "labels").mkdir()
-    rows = [f"0 {(x + 0.5) / 26} {(y + 0.5) / 26} {1 / 26} {1 / 26}" for x, y, _ in painted]
-    (tmp_path / "labels/0.txt").write_text("\n".join(rows))
-    evaluation = boxsight.evaluate(colour_model, tmp_path, imgsz=80, tile=80)
+    evaluation = boxsight.evaluate(colour_model, write_dataset(tmp_path, painted), **TILED)
     assert evaluation.ap == pytest.approx(100 / 110, abs=0.01)
     assert "puts 10 of the 110 objects out" in evaluation.notes[-1]

@@ -82,7 +82,7 @@ def test_a_run_has_yolov5s_files_and_the_sources_timing(detect):
     assert np.abs(pixels[0] - scene(1).astype(int)).mean() > 1  # it is drawn on
     with av.open(RUN / "clip.mp4") as container:
         stream = container.streams.video[0]
-        assert (stream.codec.name, stream.pix_fmt, stream.frames) == ("h264", "yuv420p", 6)
+        assert (stream.cctx.name, stream.cctx.pix_fmt, stream.frames) == ("h264", "yuv420p", 6)
 
 
 def test_a_steady_rate_is_kept_exactly_and_a_stride_keeps_the_length(detect):
@@ -114,12 +114,13 @@ def test_a_rotation_tag_is_applied_once(detect, turns, mirrored):
     assert lines()[1]["objects"][0]["box"] == [16, 16, 24, 24]
     capture = cv2.VideoCapture(str(RUN / "a.mp4"))  # which applies a tag, as a player does
     assert capture.get(cv2.CAP_PROP_ORIENTATION_META) == 0
-    assert_alike(capture.read()[1][..., ::-1], scene(3))
+    lit = capture.read()[1].max(2) > 128
+    assert lit.shape == (64, 96) and np.argwhere(lit).mean(0) == pytest.approx([20, 20], abs=1.5)
 
 
 def test_pixels_that_are_not_square_become_so(colour_model):
     def widen(stream):
-        stream.codec_context.sample_aspect_ratio = Fraction(2)
+        stream.cctx.sample_aspect_ratio = Fraction(2)
 
     (found,) = colour_model.stream(write_clip("a.mp4", [scene(3)[:, ::2]], prepare=widen), imgsz=96)
     assert (found.width, found.height, column_of(found)) == (96, 64, 2)

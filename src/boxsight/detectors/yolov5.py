@@ -257,8 +257,8 @@ def _decode(sigma: Tensor, cell: Tensor, stride: Tensor | int, anchors: Tensor) 
 
 def _centred(sigma: Tensor, cell: Tensor, stride: Tensor | int, anchors: Tensor) -> Tensor:
     center = (2 * sigma[..., :2] - 0.5 + cell) * stride
-    size = (2 * sigma[..., 2:4]) ** 2 * anchors
-    return torch.cat([center, size], -1)
+    root = 2 * sigma[..., 2:4]  # not squared by a power, which ONNX cannot take back to opset 12
+    return torch.cat([center, root * root * anchors], -1)
 
 
 def _summed_errors(logits: Tensor, wanted: Tensor, counted: Tensor) -> Tensor:

@@ -69,7 +69,8 @@ def add_nms(model: ModelProto, card: Card, most: int) -> None:
     for constant in ending.initializer:
         constant.name = new[constant.name]
     graph.node.extend(ending.node)
-    graph.initializer.extend(ending.initializer)
+    used = {name for node in ending.node for name in node.input}  # ONNX Runtime warns of others
+    graph.initializer.extend(one for one in ending.initializer if one.name in used)
     del graph.output[:]
     graph.output.extend(ending.output)
 

@@ -34,7 +34,7 @@ def quantise(model: ModelProto, items: Sequence[Any], feed: Callable[[Any], Any]
                 nncf.Dataset(items, lambda item: {"images": feed(item)}),
                 preset=nncf.QuantizationPreset.MIXED,
                 subset_size=len(items),
-                ignored_scope=nncf.IgnoredScope(names=others, validate=False),
+                ignored_scope=nncf.Scope(names=others, validate=False),
             )
     except (nncf.InternalError, nncf.ValidationError, RuntimeError, LookupError) as error:
         raise ExportError(f"NNCF cannot quantise it: {reason(error)}") from error

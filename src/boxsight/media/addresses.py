@@ -11,7 +11,7 @@ _SCHEME = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
 # Also as people mistype one: with one slash, or with no scheme.
 _IN_TEXT = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+:/+\S*[^\s:;,'\"]|[^\s/:'\"]+:[^\s/\\]+@(?=\S)")
 _CAMERA = re.compile(r"[1-9]?[0-9]")  # from 100 on, OpenCV's numbers name its drivers
-_PARAMETERS = re.compile(r"[?#;].*|[^/]*=.*", re.DOTALL)
+_PARAMETERS = re.compile(r"[?#;].*|[^/?#;]*=.*", re.DOTALL)
 
 
 def is_remote(source: object) -> bool:

@@ -1,7 +1,9 @@
 """One connection to a camera or an address, and what comes over it until it breaks."""
 
+import errno
 import os
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
@@ -34,12 +36,9 @@ def connect(address: str) -> Any:
         "tls_verify": "1",
         "ca_file": os.environ.get("SSL_CERT_FILE") or certifi.where(),
     }
-    return av().open(
-        f"{scheme.lower()}://{rest}",
-        container_options=options,
-        metadata_errors="replace",
-        timeout=_TIMEOUT,
-    )
+    # Only the answer tells which of the options it needs: an address may lead on to another.
+    warnings.filterwarnings("ignore", category=av().error.UnusedOptionWarning, module=__name__)
+    return av().open(f"{scheme.lower()}://{rest}", container_options=options, timeout=_TIMEOUT)
 
 
 def is_live(container: Any) -> bool:
@@ -76,7 +75,7 @@ def receive(container: Any) -> Iterator[Received]:
         seen_at = time.monotonic()
 
         def of_video() -> Iterator[Any]:
-            for packet in container.demux():
+            for packet in _until_closed(container):
                 if time.monotonic() - seen_at > _LONGEST_BLANK:  # its sound may go on without it
                     raise ValueError("its pictures have stopped")
                 if packet.stream is decoder.stream:
@@ -101,6 +100,14 @@ def film(camera: int) -> Iterator[Received]:
             yield cv2.cvtColor(taken[1], cv2.COLOR_BGR2RGB), None  # type: ignore[misc]
     finally:
         capture.release()
+
+
+def _until_closed(container: Any) -> Iterator[Any]:
+    try:
+        yield from container.demux()
+    except av().FFmpegError as error:
+        if error.errno != errno.EIO:  # as which FFmpeg reports the end of HTTP that has no length
+            raise
 
 
 def _lateness(packet: Any) -> float | None:

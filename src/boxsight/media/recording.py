@@ -48,8 +48,9 @@ class VideoWriter:
         with self._naming_the_file():
             if self._container is None:
                 self._open(pixels.shape[1], pixels.shape[0], time)
-            if pixels.shape[:2] != (self._stream.height, self._stream.width):
-                pixels = cv2.resize(pixels, (self._stream.width, self._stream.height))
+            size = self._stream.cctx.width, self._stream.cctx.height
+            if pixels.shape[1::-1] != size:
+                pixels = cv2.resize(pixels, size)
             planes = np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGB2YUV_I420))
             frame = av().VideoFrame.from_numpy_buffer(planes, "yuv420p")
             self._start = max(self._start, time - self._tick / _TICKS - _LONGEST_GAP)
@@ -74,7 +75,7 @@ class VideoWriter:
         self.path.unlink(missing_ok=True)  # a link is replaced, and a reader keeps the old file
         self._container = av().open(f"file:{self.path}", "w", "mp4", container_options=_CONTAINER)
         self._stream, self._start = self._container.add_stream("libx264", options=_ENCODER), time
-        codec = self._stream.codec_context
+        codec = self._stream.cctx
         codec.width, codec.height, codec.pix_fmt = width, height, "yuv420p"
         codec.colorspace, codec.color_range = _BT601, _LIMITED_RANGE
         codec.time_base = self._stream.time_base = Fraction(1, _TICKS)

@@ -22,16 +22,8 @@ VIDEO_SUFFIXES = (
 # Only these: a playlist that is named as a video would lead FFmpeg to other files.
 _CONTAINERS = "asf,avi,flv,h264,hevc,m4v,matroska,mov,mpeg,mpegts,mpegvideo,ogg"
 _STATE_THEIR_LENGTH = ("mov", "matroska", "avi")
-_KNOWN_MATRICES = (
-    0,
-    1,
-    2,
-    4,
-    5,
-    6,
-    7,
-    9,
-)  # of colour; FFmpeg refuses others, which some files claim
+# Of colour. FFmpeg refuses the others, which some files claim.
+_KNOWN_MATRICES = (0, 1, 2, 4, 5, 6, 7, 9)
 _USUAL_RATE = 25
 _MOST_STRETCH = 4  # of a pixel: a file that claims more is not believed
 _thread = threading.local()
@@ -60,12 +52,7 @@ class Picture(NamedTuple):
     decoded: Any
     orientation: int  # as EXIF numbers them
     stretch: float  # a pixel's width over its height
-
-    @property
-    def stamp(self) -> float | None:
-        """In seconds, by the stream's own clock."""
-        ticks, tick = self.decoded.best_effort_timestamp, self.decoded.time_base
-        return None if ticks is None or not tick else float(ticks * tick)
+    stamp: float | None  # in seconds, by the stream's own clock
 
     def pixels(self) -> Pixels:
         if not hasattr(_thread, "converter"):  # setting one up takes longer than using it
@@ -132,12 +119,13 @@ class Decoder:
     def __init__(self, container: Any, delayed: bool) -> None:
         """With `delayed`, several frames are decoded at once, so each comes out a little later."""
         self.stream = container.streams.best("video")
-        if self.stream is None or self.stream.codec_context is None:
+        if self.stream is None or self.stream.cctx is None:
             raise ValueError("it has no video in a known format")
-        self.stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
-        self.stream.thread_type = "AUTO" if delayed else "SLICE"
+        self.stream.cctx.options = {"max_pixels": str(MAX_PIXELS)}
+        self.stream.cctx.thread_type = "AUTO" if delayed else "SLICE"
         self.damage: str | None = None  # the complaint about the latest packet that was passed over
         self._orientation = 0
+        self._stamped_in_turn = container.format.name == "avi"  # it stores no times to show them at
         stretch = float(self.stream.sample_aspect_ratio or 1)
         self._stretch = stretch if 1 / _MOST_STRETCH <= stretch <= _MOST_STRETCH else 1.0
 
@@ -151,7 +139,9 @@ class Decoder:
             self._orientation = self._orientation or _orientation(frame)
             if frame.is_corrupt:
                 self.damage = "a frame has errors"
-            yield Picture(frame, self._orientation, self._stretch)
+            ticks = frame.dts if self._stamped_in_turn else frame.best_effort_timestamp
+            stamp = None if ticks is None or not frame.time_base else float(ticks * frame.time_base)
+            yield Picture(frame, self._orientation, self._stretch, stamp)
 
 
 def av() -> Any:
@@ -221,7 +211,7 @@ def describe_failure(error: Exception) -> str:
 def _open(path: str) -> Iterator[Any]:
     allowed = {"format_whitelist": _CONTAINERS, "protocol_whitelist": "file"}
     # The prefix keeps a colon in the name from being taken for the end of a protocol's.
-    with av().open(f"file:{path}", container_options=allowed, metadata_errors="replace") as opened:
+    with av().open(f"file:{path}", container_options=allowed) as opened:
         yield opened
 
 
