@@ -1,14 +1,17 @@
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 import torch
-from checkpoints import Conv, colour_network, save_checkpoint
+from checkpoints import Conv, colour_network, save_checkpoint, seeded_network
+from deployed import in_both_runtimes
 from test_export import SCENE, write_cells
 from torch import nn
 
 import boxsight
 from boxsight import ExportError
+from boxsight.exporting import call
 from boxsight.exporting.comparison import Comparison
 from boxsight.exporting.images import choose_images
 
@@ -41,6 +44,18 @@ def test_int8_is_calibrated_scored_and_kept(cli, weights, flags, monkeypatch):
     assert model.precision == "int8" and model(SCENE).counts() == {"red": 2, "blue": 1}
     if path.suffix == ".onnx":
         assert "QuantizeLinear" in {node.op_type for node in onnx.load(path).graph.node}
+
+
+def test_a_network_with_shortcuts_and_signed_activations_stays_right(tmp_path, monkeypatch):
+    monkeypatch.setattr(call, "require_a_score", lambda *_: None)
+    seeded = save_checkpoint(tmp_path / "seeded.pt", seeded_network())
+    done = boxsight.export(seeded, "a.onnx", int8=True, imgsz=96, data=write_cells("cells"))
+    first, second = in_both_runtimes(done.path, done.path, SCENE[None])
+    np.testing.assert_allclose(first["scores"], second["scores"], atol=0.02)
+    kinds = [
+        tensor.data_type for tensor in onnx.load(done.path).graph.initializer if not tensor.dims
+    ]
+    assert onnx.TensorProto.UINT8 in kinds and onnx.TensorProto.INT8 not in kinds
 
 
 def test_a_ruined_calibration_is_refused(weights):

@@ -48,12 +48,29 @@ def halve_weights(model: ModelProto) -> None:
 
 
 def with_opset(model: ModelProto, wanted: int) -> ModelProto:
-    present = next(one.version for one in model.opset_import if not one.domain)
+    for node in model.graph.node:
+        if node.op_type == "Reshape" and wanted < 14:
+            del node.attribute[:]  # `allowzero`, which only a tensor of no size needs
     try:
-        return model if wanted == present else onnx.version_converter.convert_version(model, wanted)
+        model = onnx.version_converter.convert_version(model, max(wanted, 13))
+        return model if wanted >= 13 else _before_opset_13(model, wanted)
     except (RuntimeError, onnx.version_converter.ConvertError) as error:
         cause = reason(error).rpartition("failed: ")[2]
         raise ExportError(f"it cannot be written in opset {wanted}: {cause}") from error
+
+
+def _before_opset_13(model: ModelProto, wanted: int) -> ModelProto:
+    """ONNX has no rule for Resize, whose inputs were not optional, so that is hidden from it."""
+    empty = numpy_helper.from_array(np.empty(0, np.float32), "resize.empty")
+    for node in (resizes := [node for node in model.graph.node if node.op_type == "Resize"]):
+        node.domain, node.input[:] = "hidden", [name or empty.name for name in node.input]
+    model.graph.initializer.extend([empty] if resizes else [])
+    model.opset_import.append(helper.make_opsetid("hidden", 1))
+    model = onnx.version_converter.convert_version(model, wanted)
+    model.opset_import.remove(helper.make_opsetid("hidden", 1))
+    for node in model.graph.node:
+        node.domain = ""
+    return model
 
 
 def describe(model: ModelProto, card: Card) -> None:

@@ -7,11 +7,13 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import nncf
-from onnx import GraphProto, ModelProto, NodeProto
+import numpy as np
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
+from onnxscript.optimizer import optimize
 
 from boxsight.errors import ExportError, reason
 
+_ANY_SIZE = 2**31
 _WEIGHTED = {"Conv", "Gemm", "MatMul"}
 # What lies between two layers of a network. Decoding boxes takes other operators too.
 _ON_MAPS = {
@@ -22,6 +24,11 @@ _ON_MAPS = {
 
 def quantise(model: ModelProto, items: Sequence[Any], feed: Callable[[Any], Any]) -> ModelProto:
     """`feed` gives the graph's input for each of `items`, on which the ranges are measured."""
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF looks for CUDA
+    import nncf
+
+    # NNCF needs each layer's weights as one constant, with its batch norm folded in.
+    model = optimize(model, input_size_limit=_ANY_SIZE, output_size_limit=_ANY_SIZE)
     for number, node in enumerate(model.graph.node):  # NNCF goes by names, and needs them unique
         node.name = f"{node.op_type}_{number}"
     wanted = _network(model.graph)
@@ -29,7 +36,7 @@ def quantise(model: ModelProto, items: Sequence[Any], feed: Callable[[Any], Any]
     nncf.set_log_level(logging.ERROR)
     try:
         with contextlib.redirect_stdout(io.StringIO()):  # its progress bars
-            return nncf.quantize(
+            model = nncf.quantize(
                 model,
                 nncf.Dataset(items, lambda item: {"images": feed(item)}),
                 preset=nncf.QuantizationPreset.MIXED,
@@ -38,6 +45,19 @@ def quantise(model: ModelProto, items: Sequence[Any], feed: Callable[[Any], Any]
             )
     except (nncf.InternalError, nncf.ValidationError, RuntimeError, LookupError) as error:
         raise ExportError(f"NNCF cannot quantise it: {reason(error)}") from error
+    _make_unsigned(model.graph)
+    return model
+
+
+def _make_unsigned(graph: GraphProto) -> None:
+    """The same activations as uint8. OpenVINO adds int8 ones wrongly if they have a zero point."""
+    activations = {node.output[0] for node in graph.node if node.op_type == "QuantizeLinear"}
+    steps = [node for node in graph.node if activations & {node.output[0], *node.input[:1]}]
+    zero_points = {node.input[2] for node in steps}
+    for tensor in graph.initializer:
+        if tensor.name in zero_points and tensor.data_type == TensorProto.INT8:
+            shifted = numpy_helper.to_array(tensor).astype(np.int16) + 128
+            tensor.CopyFrom(numpy_helper.from_array(np.asarray(shifted, np.uint8), tensor.name))
 
 
 def _network(graph: GraphProto) -> set[str]:
