@@ -19,7 +19,7 @@ from boxsight.exporting.comparison import (
     require_accuracy,
     score,
 )
-from boxsight.exporting.images import Chosen, batch_to_compare, choose_images
+from boxsight.exporting.images import batch_to_compare, choose_images
 from boxsight.exporting.options import ExportOptions
 from boxsight.exporting.targets import Targets, choose_targets
 from boxsight.hub.catalog import DEFAULT_MODEL
@@ -102,7 +102,7 @@ def _export(
     source = Source(model, checkpoint)
     card = options.card(source.card)
     graph, comparison = source.graph(card, options), None
-    chosen: Chosen | None = dataset and choose_images(dataset, options.calibration * options.int8)
+    chosen = choose_images(dataset, options.calibration * options.int8) if dataset else None
     if dataset and chosen:
         before = score(source.model, dataset, chosen.scored, options)
         if options.int8:

@@ -55,7 +55,8 @@ def views(paths: Iterable[str], card: Card) -> Iterator[Pixels]:
 
 
 def as_input(pixels: Pixels, card: Card) -> Pixels:
-    return to_canvas(pixels, place(*pixels.shape[:2], card.resize), card.resize.antialias)
+    height, width = pixels.shape[:2]
+    return to_canvas(pixels, place(height, width, card.resize), card.resize.antialias)
 
 
 def batch_to_compare(paths: list[str], card: Card, size: int | None) -> Pixels:

@@ -2,6 +2,7 @@
 
 import os
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import onnx
@@ -17,6 +18,9 @@ from boxsight.inference.model import Model
 from boxsight.loading import load, load_torch
 from boxsight.media.images import Pixels
 
+if TYPE_CHECKING:
+    from boxsight.detectors.base import Trainable
+
 
 class Source:
     """A checkpoint is run in torch. Of a graph that training left, there is only itself to run."""
@@ -24,7 +28,8 @@ class Source:
     def __init__(self, model: str | os.PathLike[str], checkpoint: Checkpoint) -> None:
         self._name, self._checkpoint = model, checkpoint
         graph = is_graph(checkpoint.path)
-        self._detector, self.card = (None, self.model.card) if graph else load_torch(model)
+        detector, self.card = (None, self.model.card) if graph else load_torch(model)
+        self._detector: Trainable | None = detector
         self.runtime = "ONNX Runtime" if graph else "torch"
 
     @cached_property

@@ -23,9 +23,9 @@ def name_axes(model: ModelProto, card: Card) -> None:
     """In place of the tracer's symbols, for whoever looks at the file."""
     graph = model.graph
     del graph.value_info[:]  # it would go on using those symbols
-    picture = ["batch", "height", "width", None]
+    picture = ["batch", "height", "width", ""]
     if card.layout == "output0":
-        picture = ["batch", None, "height", "width"]
+        picture = ["batch", "", "height", "width"]
     rows = ["batch", "candidates"]
     for value, names in [(graph.input[0], picture), *((output, rows) for output in graph.output)]:
         for axis, name in zip(value.type.tensor_type.shape.dim, names, strict=False):

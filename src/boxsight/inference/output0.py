@@ -10,7 +10,7 @@ from boxsight.media.images import Pixels
 
 def as_fractions(images: Pixels) -> NDArray[np.float32]:
     """(B, H, W, 3) as (B, 3, H, W), from 0 to 1."""
-    return np.ascontiguousarray(images.transpose(0, 3, 1, 2)) / np.float32(255)
+    return np.divide(images.transpose(0, 3, 1, 2), 255, dtype=np.float32, order="C")
 
 
 def best_of(rows: NDArray[np.float32], k: int) -> Found:

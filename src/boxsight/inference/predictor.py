@@ -32,6 +32,7 @@ class Predictor:
         self, image: ImageLike | Frame, rules: Rules, runner: Runner, common: bool | Streak
     ) -> Detections:
         """`common` says whether this image's shape is, or is a streak that can tell."""
+        source: str | None
         if isinstance(image, Frame):
             frame, source, file = image, image.source, image.file
             pixels, damage = image.pixels(), image.damage
@@ -70,7 +71,7 @@ class Predictor:
     def _look(
         self, runner: Runner, common: bool | Streak, pixels: Pixels, rules: Rules, alike: int = 1
     ) -> Objects:
-        placement = place(*pixels.shape[:2], rules.resize)
+        placement = place(pixels.shape[0], pixels.shape[1], rules.resize)
         canvas = to_canvas(pixels, placement, rules.resize.antialias)
         if isinstance(common, Streak):
             alike = max(alike, common.extend(placement.canvas))
