@@ -23,6 +23,14 @@ def private_cache(tmp_path_factory):
     os.environ["BOXSIGHT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def processor_unless_asked():
+    """The tests that are not about a GPU expect the processor's results."""
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        monkeypatch.setattr("boxsight.devices.choice._has_nvidia_driver", lambda: False)
+        yield
+
+
 @pytest.fixture(scope="session")
 def real_data():
     """Photographs, labels and a checkpoint that cannot be kept in the repository."""

@@ -130,7 +130,7 @@ def test_bad_images_are_named_and_the_rest_are_done(detect):
         (["--conf", "high"], "high"),
         (["--conf", "25"], "conf must be from 0 to 1"),
         (["--classes", "pink"], "no class 'pink'"),
-        (["--device", "0"], "only cpu"),
+        (["--device", "99"], "no GPU 99"),
         (["--vid-stride", "0"], "vid-stride"),
         (["--tile", "8"], "tile must be"),
         (["--half", "--precision", "fp32"], "contradict"),

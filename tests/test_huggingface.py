@@ -14,6 +14,7 @@ from boxsight.geometry import pairwise_iou
 from boxsight.media.sources import SAMPLES
 from boxsight.training.job import prepare
 from boxsight.training.learner import Learner
+from boxsight.training.lesson import Lesson
 from boxsight.training.loader import Loader
 from boxsight.training.options import Options, Resources
 from boxsight.weights.huggingface import import_huggingface
@@ -119,11 +120,12 @@ def small_config(kind):
 def test_they_learn_new_classes_and_are_saved_whole(tmp_path, demo, kind):
     folder = save_seeded(tmp_path, small_config(kind), side=96)
     job = prepare(boxsight.read_dataset(demo), None, Options(folder, imgsz=96), print)
-    learner = Learner(job.detector, job.plan)
+    learner = Learner(job)
     batch = Loader(job, Resources()).batches.make(0, job.plan.recipe)
-    first, *_, last = (sum(learner.step(batch, 0, rate=3).values()) for _ in range(8))
+    first, *_, last = (sum(learner.step(Lesson.of(batch), 0, rate=3).values()) for _ in range(8))
     assert last < first
-    assert learner.step(batch._replace(objects=[batch.objects[0][:0]] * len(batch.images)), 0, 0)
+    empty = batch._replace(objects=[batch.objects[0][:0]] * len(batch.images))
+    assert learner.step(Lesson.of(empty), 0, 0)
 
     save_model(tmp_path / "a.safetensors", job.detector.state_dict(), job.card)
     loaded, card = boxsight.load_torch(tmp_path / "a.safetensors")

@@ -344,7 +344,7 @@ def test_yolov5s_flags_are_taken(demo, cli, monkeypatch):
     [
         ("--epochs 0", "epochs must be"),
         ("--minutes nan", "minutes must be"),
-        ("--device 0", "only cpu"),
+        ("--device 99", "no GPU 99"),
         ("--rect", "--rect"),
         ("--model sight-x", "did you mean sight-"),
         ("--model gone.pt", "no such file"),

@@ -15,6 +15,7 @@ from boxsight.errors import (
     ModelError,
     SettingsError,
     SourceError,
+    TeamError,
     TrainingError,
 )
 from boxsight.evaluation.result import Evaluation
@@ -51,6 +52,7 @@ __all__ = [
     "SourceError",
     "Split",
     "Style",
+    "TeamError",
     "TrainingError",
     "VideoWriter",
     "draw",

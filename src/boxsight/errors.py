@@ -29,6 +29,10 @@ class TrainingError(BoxsightError):
     """A training run has diverged, or cannot be resumed."""
 
 
+class TeamError(BoxsightError):
+    """Another of the processes that torchrun started has stopped."""
+
+
 class SettingsError(BoxsightError, ValueError):
     """A setting is out of range, or at odds with another."""
 

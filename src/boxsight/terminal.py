@@ -5,6 +5,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from boxsight.ranks import this_rank
+
 
 def printable(text: str) -> str:
     """Text from users' files, with nothing left in it that a terminal would act on."""
@@ -12,7 +14,9 @@ def printable(text: str) -> str:
 
 
 def say(text: str) -> None:
-    print(printable(text))
+    """A line of the result. Of the processes of one run, only the first tells it."""
+    if this_rank().leads:
+        print(printable(text))
 
 
 def note(text: str) -> None:
@@ -24,4 +28,12 @@ def note(text: str) -> None:
 def progress(total: int | None, unit: str) -> Any:
     """A bar that appears only if the job lasts. In a log file it adds a line now and then."""
     interval = 0.1 if sys.stderr.isatty() else 10
-    return tqdm(total=total, unit=f" {unit}", leave=False, delay=interval, mininterval=interval)
+    hidden = not this_rank().leads
+    return tqdm(
+        total=total,
+        unit=f" {unit}",
+        leave=False,
+        delay=interval,
+        mininterval=interval,
+        disable=hidden,
+    )

@@ -18,6 +18,7 @@ from boxsight.evaluation.results_file import read_results
 from boxsight.inference.model import Model
 from boxsight.loading import load
 from boxsight.settings import from_keywords
+from boxsight.team import Team
 
 Location = str | os.PathLike[str]
 Results = Sequence[Mapping[str, Any]]
@@ -51,9 +52,10 @@ def score_model(
     split: Split,
     scoring: Scoring,
     tick: Callable[[], object] = lambda: None,
+    team: Team | None = None,
 ) -> Evaluation:
     findings = copy.deepcopy(dataset.findings)
-    split, table, notes = predict(model, split, scoring, findings, tick, dataset.keypoints)
+    split, table, notes = predict(model, split, scoring, findings, tick, dataset.keypoints, team)
     split, table = _as_one_class(split, table) if scoring.single_cls else (split, table)
     return Evaluation(
         split, table, model=model.name, data=str(dataset.path), notes=notes, findings=findings

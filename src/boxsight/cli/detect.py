@@ -10,15 +10,17 @@ from cyclopts import Parameter
 
 from boxsight.cli.flags import INPUT, as_flags
 from boxsight.cli.model_flags import ModelChoice, ModelFlags
+from boxsight.devices.team import join_team
 from boxsight.errors import BoxsightError
 from boxsight.inference.detections import Detections
 from boxsight.inference.model import Model
 from boxsight.inference.options import Options, make_rules
-from boxsight.media.addresses import is_remote
+from boxsight.media.addresses import is_remote, public_name
 from boxsight.media.drawing import Style
 from boxsight.media.sources import SAMPLES, list_sources
 from boxsight.media.video import Playback, count_frames, is_video
 from boxsight.objects import describe_counts
+from boxsight.ranks import Rank, this_rank
 from boxsight.runs.detect import DetectRun, Saving
 from boxsight.terminal import note, progress, say
 from boxsight.wording import plural
@@ -48,6 +50,16 @@ class _Tally:
         if found.origin and found.origin.live:
             self.live[source] = self.live.get(source, (0, 0))[0] + 1, found.frame or 0
 
+    def __add__(self, other: "_Tally") -> "_Tally":
+        return _Tally(
+            self.images + other.images,
+            self.frames + other.frames,
+            self.failures + other.failures,
+            self.objects + other.objects,
+            self.damaged | other.damaged,
+            self.live | other.live,
+        )
+
     def fail(self, error: BoxsightError) -> None:
         self.failures += 1
         note(f"error: {error}")
@@ -70,18 +82,19 @@ def detect(
         source: The same, as a flag.
     """
     options, playback = options or Options(), playback or Playback()
-    tally = _Tally()
-    listing = list_sources([*sources, *(source or [])] or [SAMPLES])
-    for error in listing.errors:
+    tally, team = _Tally(), join_team()
+    listing = team.from_first(lambda: list_sources([*sources, *(source or [])] or [SAMPLES]))
+    for error in listing.errors if team.rank.leads else ():
         tally.fail(error)
-    if not (items := list(dict.fromkeys(listing.items))):
+    if not (everything := list(dict.fromkeys(listing.items))):
         return 1
-    detector = (choice or ModelChoice()).load()
+    detector = (choice or ModelChoice()).load_in_turn(team)
     make_rules(options, detector.card)  # a wrong class name should not leave an empty run behind
 
     started = time.perf_counter()
     points = layout.names if (layout := detector.card.keypoints) else ()
-    run = DetectRun(items, saving or Saving(), style or Style(), points)
+    run = DetectRun(everything, saving or Saving(), style or Style(), points, team)
+    items = _share(everything, team.rank)
     try:
         with run, _progress(items, playback) as bar:
 
@@ -98,8 +111,17 @@ def detect(
     except KeyboardInterrupt:  # which is how a live source is ended
         _summarise(tally, time.perf_counter() - started, detector, run)
         raise
+    tally = sum(team.from_all(tally), _Tally())
     _summarise(tally, time.perf_counter() - started, detector, run)
     return 1 if tally.failures else 0
+
+
+def _share(items: list[str], rank: Rank) -> list[str]:
+    """Addresses that differ only in their secrets stay together, where they get their numbers."""
+    names = [public_name(item) if is_remote(item) else item for item in items]
+    places = {name: place for place, name in enumerate(dict.fromkeys(names))}
+    pairs = zip(items, names, strict=True)
+    return [item for item, name in pairs if places[name] % rank.count == rank.number]
 
 
 def _progress(items: list[str], playback: Playback) -> Any:
@@ -110,7 +132,7 @@ def _progress(items: list[str], playback: Playback) -> Any:
 
 
 def _summarise(tally: _Tally, seconds: float, model: Model, run: DetectRun) -> None:
-    if tally.damaged:
+    if tally.damaged and this_rank().leads:
         count = plural(len(tally.damaged), "damaged source" if tally.frames else "damaged image")
         source, damage = next(iter(tally.damaged.items()))
         note(f"warning: used {count} that could still be read; the first is {source} ({damage})")
@@ -122,7 +144,7 @@ def _summarise(tally: _Tally, seconds: float, model: Model, run: DetectRun) -> N
     rate = f", {done / seconds:,.0f} a second" if done >= 20 else ""
     failed = f"; {tally.failures:,} failed" if tally.failures else ""
     what = " and ".join(plural(*count) for count in counts)
-    say(f"{what} in {seconds:.1f} s{rate} ({model.name}, {model.precision}){failed}")
+    say(f"{what} in {seconds:.1f} s{rate} ({model.name}, {model.runs_as}){failed}")
     total = tally.objects.total()
     say(f"{plural(total, 'object')}: {describe_counts(tally.objects)}" if total else "No objects")
     say(f"Results are in {run.folder}")

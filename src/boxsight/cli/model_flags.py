@@ -4,12 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from boxsight.cli.flags import as_flags
+from boxsight.devices.choice import DEVICE_HELP, check_device
 from boxsight.errors import SettingsError
 from boxsight.hub.catalog import DEFAULT_MODEL
-from boxsight.inference.compiler import Precision, check_device
+from boxsight.inference.compiler import Precision
 from boxsight.inference.model import Model
 from boxsight.loading import load
 from boxsight.settings import setting
+from boxsight.team import Team
 
 
 @dataclass(frozen=True)
@@ -21,11 +23,11 @@ class ModelChoice:
         "--weights",
     )
     precision: Precision = setting(
-        "auto", "The default, auto, is bf16 where the processor has it and it suits the model."
+        "auto", "The default, auto, is 16 bits where the device has that and it suits the model."
     )
     proposals: bool = setting(False, "Give a Faster R-CNN's region proposals, and not its objects.")
     half: bool = setting(False, "The same as --precision auto.")
-    device: str = setting("cpu", "Only cpu for now.")
+    device: str = setting("auto", DEVICE_HELP)
 
     def __post_init__(self) -> None:
         check_device(self.device)
@@ -33,7 +35,14 @@ class ModelChoice:
             raise SettingsError("--half and --precision fp32 contradict each other")
 
     def load(self) -> Model:
-        return load(self.model or DEFAULT_MODEL, self.precision, proposals=self.proposals)
+        model = self.model or DEFAULT_MODEL
+        return load(model, self.precision, device=self.device, proposals=self.proposals)
+
+    def load_in_turn(self, team: Team) -> Model:
+        """One process on each machine goes first, so that only that one downloads and converts."""
+        model = None if team.rank.local_number else self.load()
+        team.from_all(None)
+        return model or self.load()
 
 
 ModelFlags: Any = as_flags(ModelChoice, "Model", 1)

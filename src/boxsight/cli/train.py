@@ -9,6 +9,8 @@ from boxsight.cli.datasets import Chosen, Given, GivenAsFlag, one_dataset, repor
 from boxsight.cli.flags import INPUT, LATEST, as_flags
 from boxsight.cli.tables import print_classes
 from boxsight.data.discovery import Format
+from boxsight.devices.choice import CPU, choose_device
+from boxsight.ranks import this_rank
 from boxsight.runs.folder import Destination
 from boxsight.terminal import say
 from boxsight.training import calls
@@ -38,6 +40,8 @@ def train(
     """
     keywords = _keywords(format, resume, options, resources, destination)
     run = calls.train(one_dataset(dataset, data), **keywords)
+    if not this_rank().leads:
+        return 0
     print_classes(run.evaluation)
     say("")
     status = report_findings(run.evaluation.findings, only_serious=True)
@@ -45,7 +49,9 @@ def train(
     say(f"Best on {images}: {run.evaluation.headline()}")
     say(f"The report is {run.folder / 'report.html'}")
     conf = f" --conf {best.threshold:.2f}" if (best := run.evaluation.best) else ""
-    say(f"To use it: boxsight detect IMAGES --weights {quoted(run.onnx)}{conf}")
+    on_cpu = choose_device((resources or Resources()).device) == CPU
+    weights = run.onnx if on_cpu else run.weights
+    say(f"To use it: boxsight detect IMAGES --weights {quoted(weights)}{conf}")
     return status
 
 

@@ -9,6 +9,7 @@ from boxsight.cli.datasets import Chosen, Given, GivenAsFlag, open_dataset, repo
 from boxsight.cli.flags import INPUT, as_flags
 from boxsight.cli.model_flags import ModelChoice, ModelFlags
 from boxsight.cli.tables import figure, print_classes, print_table
+from boxsight.devices.team import join_team
 from boxsight.errors import SettingsError
 from boxsight.evaluation.predict import Scoring
 from boxsight.evaluation.result import Evaluation
@@ -51,12 +52,15 @@ def val(
         raise SettingsError("give a model or --predictions, not both")
     labelled = open_dataset(dataset, data, format, open_every_image=False)
     split = labelled.split_to_score(task)
+    team = join_team()
     if predictions:
         evaluation = score_results(predictions, labelled, split, scoring)
     else:
-        model = choice.load()
-        with progress(len(split), "images") as bar:
-            evaluation = score_model(model, labelled, split, scoring, bar.update)
+        model = choice.load_in_turn(team)
+        with progress(-(-len(split) // team.rank.count), "images") as bar:
+            evaluation = score_model(model, labelled, split, scoring, bar.update, team)
+    if not team.rank.leads:
+        return 0
     _print(evaluation)  # first, so that a folder that cannot be written does not lose the score
     folder = (destination or Destination()).make("val")
     save_evaluation(evaluation, folder, save_json)

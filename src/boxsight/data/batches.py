@@ -28,7 +28,8 @@ class Batches:
     """Augmented images on a `canvas` of some height and width, `size` at a time.
 
     `flip` is the order of the keypoints in a mirror. Without it, a split that has keypoints is
-    never mirrored, since a left eye would be taught as a right one.
+    never mirrored, since a left eye would be taught as a right one. `share` is which of how many
+    processes this is: each makes its own part of a batch.
     """
 
     def __init__(
@@ -39,7 +40,9 @@ class Batches:
         size: int,
         seed: int,
         flip: tuple[int, ...] | None = None,
+        share: tuple[int, int] = (0, 1),
     ) -> None:
+        self._share = share
         self._split, self._images, self._flip = split, images, flip
         self.canvas, self._size, self._seed = canvas, size, seed
         self.per_epoch = -(-len(split) // size)
@@ -57,8 +60,10 @@ class Batches:
         epoch, place = divmod(step, self.per_epoch)
         order = _shuffled(len(self._split), self._seed, epoch)
         chosen = order.take(range(place * self._size, (place + 1) * self._size), mode="wrap")
-        random = default_rng([self._seed, _CHANGES, step])
-        images = np.empty((self._size, *self.canvas, 3), np.uint8)
+        part, parts = self._share
+        chosen = chosen[part::parts]
+        random = default_rng([self._seed, _CHANGES, step, *[part] * (part > 0)])
+        images = np.empty((len(chosen), *self.canvas, 3), np.uint8)
         objects = [
             self._compose(canvas, index, settings, random)
             for canvas, index in zip(images, chosen.tolist(), strict=True)

@@ -16,6 +16,8 @@ from boxsight.ops.targets import Targets
 class Detector(nn.Module, ABC):
     """Normalisation, network, decoding and top-k: all that goes into an exported graph."""
 
+    runs_without_host = True  # whether no shape or branch, forward or in the loss, needs a value
+
     @abstractmethod
     def forward(self, images: Tensor, k: int) -> Candidates:
         """The `k` best candidates of each of `images`, which are uint8 RGB of (B, H, W, 3)."""

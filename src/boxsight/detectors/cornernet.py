@@ -29,6 +29,7 @@ from boxsight.ops import (
 from boxsight.ops.anchors import cell_centers
 from boxsight.ops.candidates import Candidates, gather_rows
 from boxsight.ops.corners import Side
+from boxsight.ops.syncs import constant
 
 _EMBEDDING = 4
 _PLACE_UNIT = 64.0  # the pixels that add 1 to an embedding
@@ -145,7 +146,7 @@ def encode(targets: Targets, shape: torch.Size, rule: RadiusRule) -> list[Wanted
     labels = targets.labels.masked_fill(~targets.real, -1)
     kinds = []
     for points in corners:
-        cell = torch.minimum(points.floor().clamp(min=0), points.new_tensor([width, height]) - 1)
+        cell = torch.minimum(points.floor().clamp(min=0), constant([width, height], points) - 1)
         heat = gaussian_targets(cell, radii, labels, (classes, height, width))
         kinds.append(
             Wanted(heat, (cell[..., 1] * width + cell[..., 0]).long(), points - cell - 0.5)

@@ -36,6 +36,7 @@ class Detr(Trainable):
 
     frozen = 3
     least_side = 640  # it was trained at that or more, and DETR's one map has cells of 32 px
+    runs_without_host = False  # SciPy matches its queries
     mean: Tensor
     std: Tensor
 

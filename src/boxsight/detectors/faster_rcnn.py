@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from boxsight.choices import BoxLoss, RoiOperator
 from boxsight.detectors.base import Detector, Task, Trainable
 from boxsight.geometry import clip_boxes
-from boxsight.losses import cross_entropy, offset_loss
+from boxsight.losses import cross_entropy
+from boxsight.losses.boxes import positive_offset_loss
 from boxsight.nn.anchors import AnchorSet, AnchorSetting
 from boxsight.nn.backbone import Backbone
 from boxsight.nn.heads import keep_outputs, keep_softmax_classes, predictor
@@ -46,6 +47,7 @@ class FasterRcnn(Trainable):
     """
 
     frozen = 2
+    runs_without_host = False  # NMS picks its regions
 
     def __init__(
         self,
@@ -134,12 +136,11 @@ class FasterRcnn(Trainable):
         chosen = torch.arange(len(rows), device=rows.device)[:, None], rows
         regions, labels, boxes = regions[chosen], labels[chosen], boxes[chosen]
         logits, offsets = self._second_stage(maps, regions)
-        positive, name = labels >= 0, self.arguments["box_loss"]
-        own = offsets[positive, labels[positive]]
+        name = self.arguments["box_loss"]
+        own = offsets.take_along_dim(labels.clamp(min=0)[..., None, None], 2).squeeze(2)
         return {
             **proposal_loss(scored, targets, name),
-            "box": offset_loss(name, own, regions[positive], boxes[positive]).sum()
-            / labels.numel(),
+            "box": positive_offset_loss(name, own, regions, boxes, labels >= 0) / labels.numel(),
             "class": cross_entropy(logits, labels - BACKGROUND).mean(),
         }
 
@@ -172,6 +173,8 @@ class FasterRcnn(Trainable):
 
 class _Proposer(Detector):
     """The first stage, as a detector of one class."""
+
+    runs_without_host = False
 
     def __init__(self, whole: FasterRcnn) -> None:
         super().__init__()

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from boxsight.detectors.base import Task, Trainable
 from boxsight.geometry import clip_boxes
 from boxsight.losses import binary_cross_entropy, focal, giou_loss
+from boxsight.losses.boxes import or_unit
 from boxsight.nn.backbone import Backbone
 from boxsight.nn.heads import RARE, by_anchor, keep_outputs, predictor
 from boxsight.nn.necks import FeaturePyramid
@@ -27,6 +28,7 @@ from boxsight.ops import (
 )
 from boxsight.ops.anchors import cell_centers, corner_strides
 from boxsight.ops.candidates import Candidates, best_candidates, gather_rows, top_k
+from boxsight.ops.syncs import where_true
 from boxsight.settings import check_range
 
 _STRIDES = (8, 16, 32, 64, 128)
@@ -88,17 +90,19 @@ class Fcos(Trainable):
         wanted = labels[..., None] == torch.arange(self.classes, device=labels.device)
         errors = focal(logits, wanted.float()).sum(2) * (labels != IGNORED)
 
-        chosen = (labels >= 0).nonzero(as_tuple=True)
-        points, boxes = points[chosen[1]], boxes[chosen]
+        chosen = where_true(labels >= 0)
+        counted, points = labels[chosen] >= 0, points.expand(len(labels), -1, -1)[chosen]
+        boxes = or_unit(boxes[chosen], counted)
         misses = giou_loss(decode_distances(distances[chosen], points), boxes)
         # Above 0 even for a point that is beside its thin box, which would else never be found.
         quality = centerness(encode_distances(boxes, points)).clamp(min=0.1)
         losses = {
-            "box": 2 * misses,
+            "box": 2 * misses * counted,
             "class": errors,
-            "center": binary_cross_entropy(central[chosen], quality),
+            "center": binary_cross_entropy(central[chosen], quality) * counted,
         }
-        return {name: loss.sum() / max(len(boxes), len(labels)) for name, loss in losses.items()}
+        count = counted.sum().clamp(min=len(labels))
+        return {name: loss.sum() / count for name, loss in losses.items()}
 
     def trunk(self) -> list[nn.Module]:
         return self.backbone.stages()

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from boxsight.choices import BoxLoss, CellLoss, GridStride
 from boxsight.detectors.base import Task, Trainable
-from boxsight.losses import logistic_cell_loss, offset_loss, squared_cell_loss
+from boxsight.losses import logistic_cell_loss, squared_cell_loss
+from boxsight.losses.boxes import or_unit, positive_offset_loss
 from boxsight.nn.anchors import AnchorSet, AnchorSetting
 from boxsight.nn.backbone import Backbone
 from boxsight.nn.blocks import conv_block
@@ -28,6 +29,7 @@ from boxsight.ops import (
 )
 from boxsight.ops.candidates import Candidates, best_candidates
 from boxsight.ops.offsets import MOST_GROWTH
+from boxsight.ops.syncs import constant
 
 _BOX_GAIN = 5.0  # the paper's
 _FOUND = 0.5  # the IoU
@@ -93,9 +95,12 @@ class YoloGrid(Trainable):
 
         boxes, box = decode_grid(grid, self.stride)[0], _BOX_GAIN * terms[..., 1:5]
         if (name := self.arguments["box_loss"]) != "mse":
-            true = decode_grid(wanted, self.stride)[0][taken.flatten(1)]
+            real = taken.flatten(1)
+            true = or_unit(decode_grid(wanted, self.stride)[0], real)
             # With the true box as the anchor, the offsets are the errors.
-            box = offset_loss(name, encode_offsets(boxes[taken.flatten(1)], true), true, true)
+            box = positive_offset_loss(
+                name, encode_offsets(or_unit(boxes, real), true), true, true, real
+            )
         # A neighbour that has found an object is not punished for it, though that is not its job.
         owners = assign_by_iou(boxes, targets.boxes, _FOUND, crowd=targets.ignored)
         counted = taken | (owners == BACKGROUND).view_as(taken)
@@ -129,4 +134,4 @@ class YoloGrid(Trainable):
         return outputs[..., 3:5] + (self._shapes(outputs).flip(1) / self.stride).log()
 
     def _shapes(self, like: Tensor) -> Tensor:
-        return like.new_tensor(self.anchors.shapes[0])
+        return constant(self.anchors.shapes[0], like)

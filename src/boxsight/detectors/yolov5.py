@@ -19,6 +19,7 @@ from boxsight.nn.heads import by_anchor, keep_outputs
 from boxsight.ops.anchors import fit_anchors
 from boxsight.ops.assignment import ENOUGH_MATCHED, Level, assign_by_shape, matched_share
 from boxsight.ops.candidates import Candidates, best_candidates, gather_rows, top_k
+from boxsight.ops.syncs import constant
 from boxsight.ops.targets import Targets
 
 Spec = dict[str, Any]  # {"block": a key of _BLOCKS, and that block's arguments}
@@ -193,7 +194,7 @@ class Head(nn.Module):
     def _boxes(self, sigma: Tensor, place: Tensor) -> Tensor:
         """(B, M * A, 4), from outputs (B, M, A, 5 + C) and each cell's column, row and level."""
         cell, level = place[..., None, :2], place[..., 2]
-        strides = torch.tensor(self.strides, device=sigma.device)[:, None]
+        strides = constant(self.strides, level)[:, None]
         stride = functional.embedding(level, strides)[..., None]
         anchors = functional.embedding(level, self.anchors.flatten(1)).unflatten(2, (-1, 2))
         return _decode(sigma, cell, stride, anchors).flatten(1, 2)

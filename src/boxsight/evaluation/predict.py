@@ -18,6 +18,7 @@ from boxsight.inference.model import Model
 from boxsight.inference.options import Options, Rules, make_rules
 from boxsight.objects import KeypointLayout, Objects
 from boxsight.settings import same_setting, setting
+from boxsight.team import Team
 
 # Below this score, candidates past the first few thousand add under 0.05 AP points, and making
 # sure of every one would run most images twice.
@@ -60,6 +61,7 @@ def predict(
     findings: Findings,
     tick: Callable[[], object],
     layout: KeypointLayout | None = None,
+    team: Team | None = None,
 ) -> Predicted:
     """`tick` is called once for each image, from any thread. `layout` is the dataset's."""
     labels, notes = np.zeros(len(model.class_names), np.int64), list[str]()
@@ -69,15 +71,17 @@ def predict(
     notes += remarks
     rules = replace(_rules(model, scoring), wanted=labels >= 0)
 
-    def note_unreadable(error: Exception) -> None:
-        findings.add(Kind.UNREADABLE_IMAGE, str(error))
-
     if not split.sizes_checked:  # a very large COCO file was believed about them
         findings.forget(Kind.MISSING_IMAGE)  # about to be counted again
         split = check_sizes(split, findings)
     present = list(filter(os.path.exists, split.paths))  # the others are named already
-    stream = model.stream_by_rules(present, rules, lambda _: tick(), note_unreadable)
-    results = {found.source: found for found in stream}
+    team, errors = team or Team(), list[Exception]()
+    own = present[team.rank.number :: team.rank.count]
+    done = list(model.stream_by_rules(own, rules, lambda _: tick(), errors.append))
+    shares = team.from_all((done, errors))
+    for error in (error for _, errors in shares for error in errors):
+        findings.add(Kind.UNREADABLE_IMAGE, str(error))
+    results = {found.source: found for done, _ in shares for found in done}
     split = split.subset([index for index, path in enumerate(split.paths) if path in results])
     if not len(split):
         raise DatasetError(f"none of the images of the {split.name} split can be read")

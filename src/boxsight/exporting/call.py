@@ -25,6 +25,7 @@ from boxsight.exporting.targets import Targets, choose_targets
 from boxsight.hub.catalog import DEFAULT_MODEL
 from boxsight.hub.locate import Checkpoint, locate
 from boxsight.inference.compiler import Compiler
+from boxsight.inference.engine import openvino_engine
 from boxsight.inference.model import Model
 from boxsight.privacy import disable_telemetry
 from boxsight.runs.folder import Destination
@@ -115,7 +116,8 @@ def _export(
         write_graph(graph, path)
 
     if dataset and chosen:
-        exported = Model(Compiler(staged[0], "auto", cache=scratch / "compiled"), staged[0].name)
+        compiler = Compiler(staged[0], "auto", cache=scratch / "compiled")
+        exported = Model(openvino_engine(compiler), staged[0].name)
         after = score(exported, dataset, chosen.scored, options)
         comparison = compare(source.model, exported, before, after, options)
         if options.int8:

@@ -34,7 +34,7 @@ class Source:
 
     @cached_property
     def model(self) -> Model:
-        return load(self._name)
+        return load(self._name, device="cpu")
 
     def graph(self, card: Card, options: ExportOptions) -> onnx.ModelProto:
         """As it is traced: with `k` as an input, or in YOLOv5's layout."""

@@ -71,7 +71,7 @@ class Template:
     def write(self, weights: Mapping[str, Tensor], card: Card, path: Path) -> None:
         for name, value in self._weights.items():
             if value.uses():
-                value.const_value = onnx_ir.tensor(weights[name].numpy(), name=name)
+                value.const_value = onnx_ir.tensor(weights[name].numpy(force=True), name=name)
                 self._program.model.graph.register_initializer(value)
         _save(self._program, card, path)
 

@@ -5,14 +5,15 @@ import threading
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from boxsight.card import METADATA_KEY, Card
 from boxsight.errors import ModelError, SettingsError
 from boxsight.files import cache_folder, write_whole
 from boxsight.inference.networks import Fixed, for_one_image, keep_regions_exact, openvino
+from boxsight.settings import check_choice
 
-Precision = Literal["auto", "bf16", "fp32"]
+Precision = Literal["auto", "bf16", "fp16", "fp32"]
 
 
 @cache
@@ -26,15 +27,11 @@ def has_bf16() -> bool:
 
 def check_precision(precision: Precision) -> None:
     """Refuse a precision that is unknown, or that this processor lacks."""
-    if precision not in get_args(Precision):
-        raise SettingsError(f"precision must be auto, bf16 or fp32, not {precision!r}")
+    check_choice("precision", precision, Precision)
+    if precision == "fp16":
+        raise SettingsError("fp16 is for a GPU; use bf16 or fp32")
     if precision == "bf16" and not has_bf16():
         raise SettingsError("this processor has no bf16 instructions; use fp32")
-
-
-def check_device(device: str) -> None:
-    if str(device).lower() not in ("", "cpu"):
-        raise SettingsError(f"--device {device}: only cpu is supported for now")
 
 
 def cause(error: RuntimeError) -> str:

@@ -17,18 +17,16 @@ from functools import partial
 from itertools import groupby
 from typing import Any
 
-import cv2
 import numpy as np
 from PIL.Image import Image
 
 from boxsight.errors import BoxsightError, ImageError, SourceError
 from boxsight.geometry.placement import place
-from boxsight.inference.compiler import Compiler
 from boxsight.inference.detections import Detections
+from boxsight.inference.engine import Engine, Runs
 from boxsight.inference.options import Options, Rules, make_rules
 from boxsight.inference.predictor import Predictor, is_path
-from boxsight.inference.runner import Runner
-from boxsight.inference.schedule import Schedule, Streak
+from boxsight.inference.schedule import Streak
 from boxsight.media.addresses import is_remote
 from boxsight.media.images import ImageLike, read_header
 from boxsight.media.live import watch
@@ -46,17 +44,19 @@ Sources = str | os.PathLike[str] | int | Iterable[ImageLike | int]
 class Model:
     """A loaded detector. Make one with `boxsight.load`. Threads may share it."""
 
-    def __init__(self, compiler: Compiler, name: str) -> None:
-        self.name, self.card = name, compiler.card
-        self.precision = "int8" if self.card.int8 else compiler.precision
-        self.class_names = self.card.class_names
-        cores = cv2.getNumberOfCPUs()  # this allows for affinity and container quotas
-        self._schedule = Schedule(cores, compiler.megabytes)
-        self._predictor = Predictor(compiler, self._schedule)
+    def __init__(self, engine: Engine, name: str) -> None:
+        self.name, self.card, self.class_names = name, engine.card, engine.card.class_names
+        self.device, self.precision = engine.device, engine.precision
+        self._engine, self._schedule, self._predictor = engine, engine.schedule, Predictor(engine)
         self._streak = Streak()
 
     def __repr__(self) -> str:
-        return f"Model({self.name!r}, {len(self.class_names)} classes, {self.precision})"
+        return f"Model({self.name!r}, {len(self.class_names)} classes, {self.runs_as})"
+
+    @property
+    def runs_as(self) -> str:
+        """Its arithmetic, and its device unless that is the processor."""
+        return self.precision + f" on {self.device}" * (self.device != "cpu")
 
     def __call__(self, image: ImageLike, **options: Any) -> Detections:
         """Detect objects in a path, an RGB array or a PIL image, as soon as possible.
@@ -68,7 +68,7 @@ class Model:
         if is_video(image) or is_remote(image):
             raise ImageError("a video, a camera or an address is for model.stream(...)")
         rules = make_rules(from_keywords(Options, options), self.card)
-        return self._predictor.detect(_snapshot(image), rules, self._predictor.alone, self._streak)
+        return self._predictor.detect(_snapshot(image), rules, self._engine.alone, self._streak)
 
     def stream(
         self,
@@ -127,12 +127,12 @@ class Model:
         if remote:  # last, as they may never end; and a frame at a time, so that none waits
             streak = Streak()
             with closing(watch(remote, playback)) as frames:
-                yield from (job(self._predictor.alone, frame, streak) for frame in frames)
+                yield from (job(self._engine.alone, frame, streak) for frame in frames)
 
-    def _runner(self, sources: Iterable[Any]) -> Runner:
+    def _runner(self, sources: Iterable[Any]) -> Runs:
         few = isinstance(sources, Sized) and len(sources) < 2 * self._schedule.lanes
         alone = few and not any(map(is_video, sources))  # too few to fill the lanes
-        return self._predictor.alone if alone else self._predictor.shared
+        return self._engine.alone if alone else self._engine.shared
 
     def _in_turn(
         self, sources: Iterable[Any], rules: Rules, job: Callable[..., Outcome], playback: Playback
@@ -156,7 +156,7 @@ class Model:
         return run_in_order(windows, self._schedule.lanes, ahead=1)
 
     def _attempt(
-        self, rules: Rules, each: Hook | None, runner: Runner, image: Any, common: bool | Streak
+        self, rules: Rules, each: Hook | None, runner: Runs, image: Any, common: bool | Streak
     ) -> Outcome:
         if isinstance(image, SourceError):
             return image

@@ -6,11 +6,10 @@ from typing import TypeGuard
 
 from boxsight.errors import ImageError
 from boxsight.geometry.placement import place
-from boxsight.inference.compiler import Compiler
 from boxsight.inference.detections import Detections
+from boxsight.inference.engine import Engine, Runs
 from boxsight.inference.options import Rules
-from boxsight.inference.runner import Runner
-from boxsight.inference.schedule import Schedule, Streak
+from boxsight.inference.schedule import Streak
 from boxsight.inference.selection import select
 from boxsight.inference.tiling import detect_in_tiles
 from boxsight.media.images import ImageLike, Pixels, decode
@@ -20,16 +19,14 @@ from boxsight.objects import Objects
 
 
 class Predictor:
-    """`alone` gives one image every core, and `shared` gives each of several images its share."""
+    """The host's part, which is the same whatever runs the network."""
 
-    def __init__(self, compiler: Compiler, schedule: Schedule) -> None:
-        self._card, self._schedule = compiler.card, schedule
-        self.alone = Runner(compiler, lanes=1, threads=schedule.cores)
-        self.shared = Runner(compiler, schedule.lanes, threads=schedule.cores // schedule.lanes)
+    def __init__(self, engine: Engine) -> None:
+        self._card, self._schedule, self._shared = engine.card, engine.schedule, engine.shared
         self._tiles = Streak()
 
     def detect(
-        self, image: ImageLike | Frame, rules: Rules, runner: Runner, common: bool | Streak
+        self, image: ImageLike | Frame, rules: Rules, runner: Runs, common: bool | Streak
     ) -> Detections:
         """`common` says whether this image's shape is, or is a streak that can tell."""
         source: str | None
@@ -62,14 +59,14 @@ class Predictor:
         )
 
     def _in_tiles(self, pixels: Pixels, rules: Rules, name: str) -> Objects:
-        look = partial(self._look, self.shared, self._tiles)
+        look = partial(self._look, self._shared, self._tiles)
         try:
             return detect_in_tiles(pixels, rules, look, self._schedule.lanes)
         except ImageError as error:
             raise ImageError(f"{name}: {error}") from None
 
     def _look(
-        self, runner: Runner, common: bool | Streak, pixels: Pixels, rules: Rules, alike: int = 1
+        self, runner: Runs, common: bool | Streak, pixels: Pixels, rules: Rules, alike: int = 1
     ) -> Objects:
         placement = place(pixels.shape[0], pixels.shape[1], rules.resize)
         canvas = to_canvas(pixels, placement, rules.resize.antialias)

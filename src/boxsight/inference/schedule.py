@@ -49,15 +49,20 @@ class Schedule:
         A lane builds kernels for each new shape that it meets, so few lanes should meet each.
         Gives the images' indices, and whether their shape is common enough to specialise for.
         """
-        groups = defaultdict(list)
-        for index, shape in enumerate(shapes):
-            groups[shape].append(index)
         share = max(1, len(shapes) // self.lanes)
-        for indices in groups.values():
+        for indices in by_shape(shapes):
             # A group that is more than a lane's share is cut fine, so that the lanes end together.
             size = share if len(indices) <= share else max(1, share // 16)
             for start in range(0, len(indices), size):
                 yield indices[start : start + size], len(indices) >= self.worth_specialising
+
+
+def by_shape(shapes: Sequence[Hashable]) -> list[list[int]]:
+    """The indices of each different shape."""
+    groups = defaultdict(list)
+    for index, shape in enumerate(shapes):
+        groups[shape].append(index)
+    return list(groups.values())
 
 
 class Streak:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 
+import torch
 from torch import Tensor
 
 from boxsight import geometry
 from boxsight.choices import BoxLoss
 from boxsight.losses import regression
 from boxsight.ops.offsets import SSD_WEIGHTS, decode_offsets, encode_offsets
+from boxsight.ops.syncs import constant, where_true
 from boxsight.settings import check_choice
 
 Loss = Callable[[Tensor, Tensor], Tensor]
@@ -68,3 +70,18 @@ def offset_loss(
         return _OVERLAP_GAIN * _ON_BOXES[name](decode_offsets(offsets, anchors, weights), boxes)
     wanted = encode_offsets(boxes, anchors, weights)
     return _ON_OFFSETS[name](offsets.to(wanted), wanted).sum(-1)
+
+
+def positive_offset_loss(
+    name: BoxLoss, offsets: Tensor, anchors: Tensor, boxes: Tensor, positive: Tensor
+) -> Tensor:
+    """`offset_loss`, summed over the rows that are `positive` (...). The rest may hold anything."""
+    rows = where_true(positive)
+    counted = positive[rows]
+    anchors, boxes = (or_unit(one.expand_as(offsets)[rows], counted) for one in (anchors, boxes))
+    return (offset_loss(name, offsets[rows] * counted[..., None], anchors, boxes) * counted).sum()
+
+
+def or_unit(boxes: Tensor, real: Tensor) -> Tensor:
+    """A unit square in place of each box that is not `real`, since masking a NaN leaves a NaN."""
+    return torch.where(real[..., None], boxes, constant([0, 0, 1, 1], boxes))

@@ -8,6 +8,8 @@ import torchvision
 from torch import Tensor
 from torch.nn import functional
 
+from boxsight.ops import syncs
+
 
 def cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
     """-log of the right class's softmax: `logits` (..., C) and `labels` (...) give (...).
@@ -60,7 +62,8 @@ def hard_negatives(
     [False, False, True, True]
     """
     quota = (ratio * positive.sum(-1, keepdim=True)).clamp(least, errors.shape[-1]).long()
-    hardest = errors.masked_fill(~negative, -torch.inf).topk(int(quota.max())).indices
+    most = int(quota.max()) if syncs.on_host(quota) else errors.shape[-1]
+    hardest = errors.masked_fill(~negative, -torch.inf).topk(most).indices
     within = torch.arange(hardest.shape[-1], device=errors.device) < quota
     return torch.zeros_like(negative).scatter_(-1, hardest, within) & negative
 

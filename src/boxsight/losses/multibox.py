@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from boxsight.choices import BoxLoss
-from boxsight.losses.boxes import offset_loss
+from boxsight.losses.boxes import positive_offset_loss
 from boxsight.losses.classification import cross_entropy, hard_negatives
 from boxsight.ops.matching import BACKGROUND, AnchorTargets
 
@@ -26,7 +26,6 @@ def multibox_loss(
     positive, negative = wanted.labels >= 0, wanted.labels == BACKGROUND
     errors = cross_entropy(logits, wanted.labels - BACKGROUND)
     counted = positive | hard_negatives(errors, positive, negative, negatives, _LEAST_NEGATIVES)
-    images, rows = positive.nonzero(as_tuple=True)
-    misses = offset_loss(box_loss, offsets[images, rows], anchors[rows], wanted.boxes[images, rows])
-    count = max(len(rows), len(logits))
-    return {"box": misses.sum() / count, "class": (errors * counted).sum() / count}
+    misses = positive_offset_loss(box_loss, offsets, anchors, wanted.boxes, positive)
+    count = positive.sum().clamp(min=len(logits))
+    return {"box": misses / count, "class": (errors * counted).sum() / count}

@@ -10,6 +10,7 @@ from boxsight.choices import MOST_ANCHORS
 from boxsight.errors import SettingsError
 from boxsight.ops.anchors import anchor_grid, fit_anchors
 from boxsight.ops.assignment import ENOUGH_MATCHED, matched_share
+from boxsight.ops.syncs import constant
 from boxsight.settings import check_range
 from boxsight.wording import sizes_as_text
 
@@ -57,8 +58,6 @@ class AnchorSet:
         """The anchors (H * W * A, 4) of each of `maps`. The rest is as for `anchor_grid`."""
         each = zip(self.shapes, maps, strides or self._strides, strict=True)
         return [
-            anchor_grid(
-                torch.tensor(own, device=map.device), map.shape[2], map.shape[3], step, offset
-            )
+            anchor_grid(constant(own, map, torch.float32), map.shape[2], map.shape[3], step, offset)
             for own, map, step in each
         ]

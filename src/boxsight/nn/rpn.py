@@ -10,10 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from boxsight.choices import BoxLoss
-from boxsight.losses import binary_cross_entropy, offset_loss
+from boxsight.losses import binary_cross_entropy
+from boxsight.losses.boxes import positive_offset_loss
 from boxsight.nn.heads import by_anchor, predictor
 from boxsight.ops import IGNORED, Targets, anchor_targets, sample_anchors
+from boxsight.ops.candidates import gather_rows
 from boxsight.ops.offsets import SSD_WEIGHTS
+from boxsight.ops.syncs import constant
 
 _SAMPLES = 256  # anchors an image, of which up to half are positive
 _GAIN = 4.0  # most of a sample is easy background, which would leave the box head all the say
@@ -49,12 +52,11 @@ def proposal_loss(scored: Scored, targets: Targets, box_loss: BoxLoss) -> dict[s
     labels = labels.gather(1, rows)
     errors = binary_cross_entropy(logits.gather(1, rows), (labels >= 0).float())
 
-    images, picks = (labels >= 0).nonzero(as_tuple=True)
-    rows = rows[images, picks]
     # In SSD's units, so that a loss's bend at 1 lies where it does for the box head.
-    offsets = torch.cat(scored.offsets, 1)[images, rows] * logits.new_tensor(SSD_WEIGHTS)
-    misses = offset_loss(box_loss, offsets, anchors[rows], boxes[images, rows])
+    offsets = gather_rows(torch.cat(scored.offsets, 1), rows) * constant(SSD_WEIGHTS, logits)
+    chosen = anchors[rows], gather_rows(boxes, rows)
+    misses = positive_offset_loss(box_loss, offsets, *chosen, labels >= 0)
     return {
-        "rpn_box": _GAIN * misses.sum() / labels.numel(),
+        "rpn_box": _GAIN * misses / rows.numel(),
         "rpn_object": _GAIN * (errors * (labels != IGNORED)).mean(),
     }

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from boxsight.geometry import corners_to_center, iou
 from boxsight.ops.candidates import gather_rows
+from boxsight.ops.syncs import constant
 from boxsight.ops.targets import Targets
 
 _REACH = 2  # how many cells from an object's centre its candidates may be
@@ -103,7 +104,7 @@ def assign_by_shape(anchors: Tensor, level: Level, targets: Targets, limit: floa
     center, size = corners_to_center(targets.boxes).split(2, -1)
     place = center / level.stride
     nearer = torch.where(place % 1 < 0.5, -1, 1)
-    moves = torch.tensor([[0, 0], [1, 0], [0, 1]], device=place.device)
+    moves = constant([[0, 0], [1, 0], [0, 1]], nearer)
     cells = place.long()[:, :, None] + nearer[:, :, None] * moves
     inside = (cells >= 0).all(-1) & (cells[..., 0] < level.width) & (cells[..., 1] < level.height)
     fits = (side_ratio(size, anchors) < limit) & targets.real[..., None]

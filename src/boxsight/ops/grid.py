@@ -12,6 +12,7 @@ from boxsight.geometry import center_to_corners, corners_to_center, pairwise_iou
 from boxsight.geometry.arrays import as_floats
 from boxsight.ops.assignment import Level
 from boxsight.ops.matching import best_free_anchors
+from boxsight.ops.syncs import constant
 from boxsight.ops.targets import Targets
 
 
@@ -24,21 +25,23 @@ def encode_grid(targets: Targets, level: Level, anchors: Tensor, classes: int) -
     """
     rows, columns, stride = level
     center, size = (corners_to_center(targets.boxes) / stride).split(2, -1)  # (B, G, 2), in cells
-    cell = torch.minimum(center.floor().clamp(min=0), center.new_tensor([columns, rows]) - 1)
+    cell = torch.minimum(center.floor().clamp(min=0), constant([columns, rows], center) - 1)
     one_hot = functional.one_hot(targets.labels, classes)
     vectors = torch.cat([targets.real[..., None], center - cell, size.flip(-1), one_hot], -1)
 
     fit = pairwise_iou(functional.pad(size * stride, (2, 0)), functional.pad(anchors, (2, 0)))
     numbers = (cell[..., 1] * columns + cell[..., 0]).long()
-    grid = vectors.new_zeros(len(vectors), rows * columns, len(anchors), 5 + classes)
-    for image, real in enumerate(targets.real):
-        if real.any():
-            cells, own = numbers[image, real].unique(return_inverse=True)
-            fits = functional.one_hot(own)[..., None] * fit[image, real, None]  # (G, cells, A)
-            objects, slots = best_free_anchors(fits.flatten(1))
-            places = image, cells[slots // len(anchors)], slots % len(anchors)
-            grid[places] = vectors[image, real][objects]
-    return grid.unflatten(1, (rows, columns))
+    # Objects compete for the anchors of the first of them that is in their cell.
+    first = (numbers[:, :, None] == numbers[:, None]).int().argmax(2)
+    own = (first[..., None] == torch.arange(first.shape[1], device=first.device))[..., None]
+    fits = (own * (fit * targets.real[..., None])[:, :, None]).flatten(2)  # (B, G, G * A)
+    slots, count = best_free_anchors(fits), len(anchors)
+    left_out = slots == fits.shape[2]
+    places = (numbers * count + slots % count).masked_fill(left_out, rows * columns * count)
+
+    grid = vectors.new_zeros(len(vectors), rows * columns * count + 1, 5 + classes)
+    grid.scatter_(1, places[..., None].expand_as(vectors), vectors)
+    return grid[:, :-1].unflatten(1, (rows, columns, count))
 
 
 def decode_grid(grid: Tensor, stride: int) -> tuple[Tensor, Tensor]:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from boxsight.choices import RadiusRule
+from boxsight.ops import syncs
 from boxsight.ops.candidates import top_k
 from boxsight.settings import check_choice
 
@@ -52,25 +53,37 @@ def gaussian_targets(
     the higher counts. A negative label, or a point off the map, makes none.
     """
     classes, height, width = shape
-    if (labels >= classes).any():
+    if syncs.on_host(labels) and (labels >= classes).any():
         raise ValueError(f"there are {classes} classes, and a label of {labels.max()}")
     heat = torch.zeros(len(points), classes, height, width, device=points.device)
-    limits = points.new_tensor([width, height])
-    images, rows = ((labels >= 0) & ((points >= 0) & (points < limits)).all(-1)).nonzero().T
-    if not len(rows):
+    on_map = ((points >= 0) & (points < syncs.constant([width, height], points))).all(-1)
+    wanted = (labels >= 0) & on_map
+    maps = torch.arange(len(points), device=points.device)[:, None] * classes + labels.clamp(min=0)
+    rows = syncs.where_true(wanted)
+    cells = points[rows].long().reshape(-1, 2)
+    maps, radii, wanted = (one[rows].reshape(-1, 1, 1) for one in (maps, radii.float(), wanted))
+    if not len(cells):
         return heat
-    radii = radii[images, rows, None, None].float()
-    reach = min(int(radii.max()), max(height, width))
-    steps = torch.arange(-reach, reach + 1, device=points.device)
-    squared = steps**2 + steps[:, None] ** 2
-    hills = (-squared / (2 * ((2 * radii + 1) / 6) ** 2)).exp() * (squared <= radii**2)
-    x, y = points[images, rows, :, None, None].long().unbind(1)
-    # What falls off the map lands on its edge, where the hill is already higher.
-    x, y = (x + steps).clamp(0, width - 1), (y + steps[:, None]).clamp(0, height - 1)
-    maps = (images * classes + labels[images, rows])[:, None, None]
-    places = (maps * height + y) * width + x
-    heat.view(-1).scatter_reduce_(0, places.flatten(), hills.flatten(), "amax")
+
+    # Each hill is drawn in a window that lies on the map, and on a GPU is the whole of it.
+    reach = int(radii.max().clamp(max=max(shape))) if syncs.on_host(radii) else max(shape)
+    x, y = (_window(cells[:, axis], reach, side) for axis, side in enumerate((width, height)))
+    size = syncs.block_size(heat, x.shape[1] * y.shape[1])
+    for some in (slice(start, start + size) for start in range(0, len(cells), size)):
+        across, down, radius = x[some, None, :], y[some, :, None], radii[some]
+        squared = (across - cells[some, :1, None]) ** 2 + (down - cells[some, 1:, None]) ** 2
+        hills = (-squared / (2 * ((2 * radius + 1) / 6) ** 2)).exp()
+        hills = torch.where((squared <= radius**2) & wanted[some], hills, 0)
+        places = (maps[some] * height + down) * width + across
+        heat.view(-1).scatter_reduce_(0, places.flatten(), hills.flatten(), "amax")
     return heat
+
+
+def _window(centers: Tensor, reach: int, side: int) -> Tensor:
+    """Along one axis, cells of the map that take in all within `reach` of each of `centers`."""
+    length = min(2 * reach + 1, side)
+    starts = (centers - reach).clamp(0, side - length)
+    return starts[:, None] + torch.arange(length, device=centers.device)
 
 
 def find_peaks(heat: Tensor, k: int) -> Peaks:

@@ -9,6 +9,7 @@ from torch import Tensor
 from boxsight.geometry import box_area, corners_to_center
 from boxsight.ops.candidates import gather_rows
 from boxsight.ops.matching import BACKGROUND, IGNORED, AnchorTargets
+from boxsight.ops.syncs import block_size, where_true
 from boxsight.ops.targets import Targets
 
 
@@ -45,21 +46,30 @@ def assign_by_location(
     finest, coarsest = strides == strides.min(), strides == strides.max()
     least, most = reach / 2 * strides * ~finest, torch.where(coarsest, torch.inf, reach * strides)
     x, y = points.T.contiguous()
-    owners = torch.full((len(targets.boxes), len(points)), BACKGROUND, device=points.device)
-    for own, boxes, real, ignored in zip(
-        owners, targets.boxes, targets.real, targets.ignored, strict=True
-    ):
-        cx, cy, width, height = corners_to_center(boxes).T[..., None]  # each (G, 1)
-        across, down = (x - cx).abs(), (y - cy).abs()  # (G, N)
+
+    def owners_in(boxes: Tensor, real: Tensor, ignored: Tensor) -> Tensor:
+        cx, cy, width, height = corners_to_center(boxes)[..., None].unbind(2)  # each (B, G, 1)
+        across, down = (x - cx).abs(), (y - cy).abs()  # (B, G, N)
         inside = (across < width / 2) & (down < height / 2)
-        own.masked_fill_(inside[ignored].any(0), IGNORED)
+        owners = torch.where((inside & ignored[..., None]).any(1), IGNORED, BACKGROUND)
+
         furthest = torch.maximum(across + width / 2, down + height / 2)
         suits, away = (least < furthest) & (furthest <= most), torch.maximum(across, down)
-        claims = inside & suits & (away < radius * strides) & real[:, None]
-        left_out = (real & ~claims.any(1)).nonzero()[:, 0]
-        claims[left_out, away[left_out].masked_fill(~suits[left_out], torch.inf).argmin(1)] = True
-        taken = claims.any(0).nonzero()[:, 0]
-        own[taken] = torch.where(claims[:, taken], box_area(boxes)[:, None], torch.inf).argmin(0)
+        claims = inside & suits & (away < radius * strides) & real[..., None]
+        thin = real & ~claims.any(2)
+        rows = where_true(thin)
+        nearest = away[rows].masked_fill(~suits[rows], torch.inf).argmin(-1, keepdim=True)
+        claims[rows] |= (nearest == torch.arange(len(x), device=x.device)) & thin[rows][..., None]
+
+        taken = where_true(claimed := claims.any(1))
+        areas = box_area(boxes)[:, None].expand(-1, len(x), -1)
+        smallest = torch.where(claims.mT[taken], areas[taken], torch.inf).argmin(-1)
+        owners[taken] = torch.where(claimed[taken], smallest, owners[taken])
+        return owners
+
+    size = block_size(points, targets.real.shape[1] * len(points))
+    columns = (one.split(size) for one in (targets.boxes, targets.real, targets.ignored))
+    owners = torch.cat([owners_in(*images) for images in zip(*columns, strict=True)])
     rows = owners.clamp(min=0)
     labels = torch.where(owners < 0, owners, targets.labels.gather(1, rows))
     return AnchorTargets(labels, gather_rows(targets.boxes, rows))

@@ -9,12 +9,13 @@ import torch
 from torch import Tensor
 
 from boxsight.geometry import box_area, pairwise_iou
+from boxsight.ops import syncs
 from boxsight.ops.candidates import gather_rows
 from boxsight.ops.targets import Targets
 
 BACKGROUND, IGNORED = -1, -2
 
-_BLOCK = 2**18  # IoUs at a time, since each needs several numbers on the way
+_BLIND_ROUNDS = 8  # of pairing on a GPU, which is not asked whether any object still has no anchor
 
 
 class AnchorTargets(NamedTuple):
@@ -49,9 +50,11 @@ def assign_by_iou(
     if boxes.ndim == 2:
         return assign_by_iou(anchors, boxes[None], high, low, crowd[None])[0]
     anchors = anchors.mT.contiguous().mT  # each coordinate contiguous, so that torch vectorises
-    # Image by image: padding costs nothing, and one image's IoUs stay in the cache.
-    images = zip(anchors.expand(len(boxes), -1, -1), boxes, crowd, strict=True)
-    return torch.stack([_assign_one(*image, high, low) for image in images])
+    # On a processor, an image at a time: its padding costs nothing, and its IoUs stay in the cache.
+    pairs = boxes.shape[1] * anchors.shape[-2]
+    size = 1 if syncs.on_host(boxes) else syncs.block_size(boxes, pairs)
+    columns = (one.split(size) for one in (anchors.expand(len(boxes), -1, -1), boxes, crowd))
+    return torch.cat([_assign(a, b, c, high, low) for a, b, c in zip(*columns, strict=True)])
 
 
 def anchor_targets(
@@ -64,23 +67,27 @@ def anchor_targets(
     return AnchorTargets(labels, gather_rows(targets.boxes, rows))
 
 
-def best_free_anchors(fit: Tensor) -> tuple[Tensor, Tensor]:
-    """Pair objects with anchors one to one, the best `fit` (G, N) first: two lists of indices.
+def best_free_anchors(fit: Tensor) -> Tensor:
+    """Pair objects with anchors one to one, the best `fit` (B, G, N) first: each one's anchor.
 
-    An object that fits no free anchor at all is left out. `fit` is overwritten.
+    An object that fits no free anchor at all gets N. `fit` is overwritten.
     """
-    best, wanted = fit.max(1)
-    numbers = torch.arange(len(fit), device=fit.device)
+    best, wanted = fit.max(2)
+    earlier = torch.ones(fit.shape[1], fit.shape[1], dtype=torch.bool, device=fit.device).tril(-1)
     # All ask at once, and whoever loses an anchor to a better fit asks for its next best. That
     # ends in the same pairs as taking the best pair over and over, and mostly in one round.
+    rounds = 0
     while True:
-        by_fit = best.argsort(descending=True, stable=True)
-        queue = by_fit[wanted[by_fit].argsort(stable=True)]
-        behind = queue[1:][wanted[queue[1:]] == wanted[queue[:-1]]]
-        if not len(losers := behind[best[behind] > 0]):
-            return numbers[best > 0], wanted[best > 0]
-        fit[losers, wanted[losers]] = 0
-        best[losers], wanted[losers] = fit[losers].max(1)
+        own, other = best[:, :, None], best[:, None]
+        better = (other > own) | ((other == own) & earlier)
+        beaten = (wanted[:, :, None] == wanted[:, None]) & better
+        losers, rounds = beaten.any(2) & (best > 0), rounds + 1
+        settled = not losers.any() if syncs.on_host(fit) else rounds == _BLIND_ROUNDS
+        if settled:
+            return wanted.masked_fill(losers | (best <= 0), fit.shape[2])
+        fit.scatter_(2, wanted[..., None], (best * ~losers)[..., None])
+        rows = syncs.where_true(losers)
+        best[rows], wanted[rows] = fit[rows].max(-1)
 
 
 def sample_anchors(labels: Tensor, count: int, positive_share: float) -> Tensor:
@@ -95,25 +102,27 @@ def sample_anchors(labels: Tensor, count: int, positive_share: float) -> Tensor:
     return (luck + 3 * chosen + 2 * (labels == BACKGROUND) + positive).topk(count).indices
 
 
-def _assign_one(anchors: Tensor, boxes: Tensor, crowd: Tensor, high: float, low: float) -> Tensor:
-    owners = torch.full((len(anchors),), BACKGROUND, device=anchors.device)
-    if len(regions := boxes[crowd, :, None]):
-        centers = (anchors.T[:2] + anchors.T[2:]) / 2
+def _assign(anchors: Tensor, boxes: Tensor, crowd: Tensor, high: float, low: float) -> Tensor:
+    count = anchors.shape[1]
+    owners = torch.full((len(boxes), count + 1), BACKGROUND, device=boxes.device)
+    own = owners[:, :-1]  # the last is for the objects that get no anchor
+    if (regions := boxes[:, (columns := syncs.columns_in_use(crowd)), :, None]).numel():
+        centers = ((anchors[..., :2] + anchors[..., 2:]) / 2).mT[:, None]  # (B, 1, 2, N)
         # The nearest edge is on the wrong side of a centre that is outside.
-        margin = torch.minimum(centers - regions[:, :2], regions[:, 2:] - centers)
-        owners.masked_fill_(margin.amin(1).amax(0) >= 0, IGNORED)
-    objects = (~crowd & (box_area(boxes) > 0)).nonzero()[:, 0]
-    if len(objects) and len(anchors):
-        overlap, rows = (
-            torch.empty(len(objects), len(anchors), device=anchors.device),
-            _BLOCK // len(anchors) + 1,
-        )
-        for block, own in zip(overlap.split(rows), boxes[objects].split(rows), strict=True):
-            block.copy_(pairwise_iou(own, anchors))
-        best = overlap.amax(0)
-        owners.masked_fill_(best >= low, IGNORED)
-        close = (best >= high).nonzero()[:, 0]  # few, and `argmax` is far slower than `amax`
-        owners[close] = objects[overlap[:, close].argmax(0)]
-        paired, taken = best_free_anchors(overlap)
-        owners[taken] = objects[paired]
-    return owners
+        margin = torch.minimum(centers - regions[:, :, :2], regions[:, :, 2:] - centers).amin(2)
+        own.masked_fill_(((margin >= 0) & crowd[:, columns, None]).any(1), IGNORED)
+
+    real = ~crowd & (box_area(boxes) > 0)
+    objects = torch.arange(real.shape[1], device=real.device)[syncs.columns_in_use(real)]
+    if len(objects) and count:
+        overlap = torch.empty(len(boxes), len(objects), count, device=boxes.device)
+        rows, emptied = syncs.block_size(boxes, len(boxes) * count), boxes * real[..., None]
+        for block, some in zip(overlap.split(rows, 1), objects.split(rows), strict=True):
+            block.copy_(pairwise_iou(emptied[:, some], anchors))
+        best = overlap.amax(1)
+        own.masked_fill_((best >= low) & real.any(1, keepdim=True), IGNORED)
+        close = syncs.where_true(best >= high)  # few, and `argmax` is far slower than `amax`
+        nearest = objects[overlap.mT[close].argmax(-1)]
+        own[close] = torch.where(best[close] >= high, nearest, own[close])
+        owners.scatter_(1, best_free_anchors(overlap), objects.expand(len(boxes), -1))
+    return own

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from boxsight.geometry import center_to_corners, corners_to_center
+from boxsight.ops.syncs import constant
 
 SSD_WEIGHTS = (10.0, 10.0, 5.0, 5.0)  # they give each offset a spread of about 1
 UNIT_WEIGHTS = (1.0, 1.0, 1.0, 1.0)
@@ -25,7 +26,7 @@ def encode_offsets(
     center, size = corners_to_center(boxes).split(2, -1)
     anchor_center, anchor_size = corners_to_center(anchors).split(2, -1)
     offsets = torch.cat([(center - anchor_center) / anchor_size, (size / anchor_size).log()], -1)
-    return offsets * offsets.new_tensor(weights)
+    return offsets * constant(weights, offsets)
 
 
 def decode_offsets(
@@ -33,6 +34,6 @@ def decode_offsets(
 ) -> Tensor:
     """The inverse of `encode_offsets`. A side grows to at most 62.5 times its anchor's."""
     center, size = corners_to_center(anchors).split(2, -1)
-    shift, growth = (offsets / size.new_tensor(weights)).split(2, -1)
+    shift, growth = (offsets / constant(weights, size)).split(2, -1)
     grown = size * growth.clamp(max=MOST_GROWTH).exp()
     return center_to_corners(torch.cat([center + shift * size, grown], -1))

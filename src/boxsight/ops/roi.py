@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from boxsight.geometry import box_area
+from boxsight.ops.syncs import constant
 from boxsight.settings import check_choice
 
 Size = int | tuple[int, int]  # a side, or a height and a width
@@ -94,7 +95,7 @@ def pyramid_rois(
     rois = _numbered(regions, maps[0])
     if not torch.compiler.is_exporting() and not len(rois):
         return operator(maps[0], regions, size, strides[0])
-    least_sides = rois.new_tensor([2 * size * stride for stride in strides[1:]])
+    least_sides = constant([2 * size * stride for stride in strides[1:]], rois)
     levels = (box_area(rois[:, 1:])[:, None] >= least_sides**2).sum(1)
     groups = [(levels == level).nonzero()[:, 0] for level in range(len(maps))]
     # Each map also cuts the first region, since OpenVINO cannot run these operators on none.

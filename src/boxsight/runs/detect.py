@@ -4,6 +4,7 @@ import csv
 import errno
 import json
 import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -28,8 +29,10 @@ from boxsight.naming import fold, safe_name
 from boxsight.runs.folder import Destination
 from boxsight.runs.output_names import OutputNames
 from boxsight.settings import setting
+from boxsight.team import Team
 
 _CROP_GROWTH, _CROP_MARGIN = 1.02, 10  # the context that YOLOv5's crops have
+_OF_ANOTHER_RANK = re.compile(r"detections\.\d+\.jsonl|predictions\.\d+\.csv")
 
 
 @dataclass(frozen=True)
@@ -47,25 +50,41 @@ class DetectRun:
     """Writes one run. Any thread may `save_files`; one thread calls `record`, in order."""
 
     def __init__(
-        self, sources: Sequence[str], saving: Saving, style: Style, points: Sequence[str] = ()
+        self,
+        sources: Sequence[str],
+        saving: Saving,
+        style: Style,
+        points: Sequence[str] = (),
+        team: Team | None = None,
     ) -> None:
-        """`points` are the names of the model's keypoints."""
+        """`sources` are all the team's. `points` are the names of the model's keypoints."""
         self._saving, self._style, self._points = saving, style, points
         self._names = OutputNames(sources)
         self._unrecorded: dict[tuple[str, int], Detections] = {}
         self._videos: dict[str, VideoWriter] = {}
-        if saving.exist_ok:
-            _refuse_own_data(saving.wanted("detect"), [s for s in sources if not is_remote(s)])
-        self.folder = saving.make("detect")
+        team = team or Team()
+        self._part = f".{team.rank.number}" * (not team.rank.leads)  # in the shared files' names
+        self.folder = team.from_first(lambda: self._make_folder(sources))
+        deepest = self.folder / "labels" if saving.save_txt else self.folder
+        deepest.mkdir(parents=True, exist_ok=True)  # on another machine, the folder is not there
+
+    def _make_folder(self, sources: Sequence[str]) -> Path:
+        if self._saving.exist_ok:
+            files = [source for source in sources if not is_remote(source)]
+            _refuse_own_data(self._saving.wanted("detect"), files)
+        self.folder = self._saving.make("detect")
         self._remove_stale_files()
-        if saving.save_txt:
-            (self.folder / "labels").mkdir(exist_ok=True)
+        return self.folder
+
+    def _open_shared(self, name: str) -> TextIO:
+        path = self.folder / name
+        return _open_text(path.with_stem(path.stem + self._part))
 
     def __enter__(self) -> Self:
         with ExitStack() as files:
-            self._lines = files.enter_context(_open_text(self.folder / RESULTS_FILE))
+            self._lines = files.enter_context(self._open_shared(RESULTS_FILE))
             if self._saving.save_csv:
-                table = files.enter_context(_open_text(self.folder / "predictions.csv"))
+                table = files.enter_context(self._open_shared("predictions.csv"))
                 self._table = csv.writer(table)
                 points = [_as_text(f"{name} {part}") for name in self._points for part in "xyp"]
                 when = ["Frame", "Time"] * self._names.has_video
@@ -148,6 +167,9 @@ class DetectRun:
     def _remove_stale_files(self) -> None:
         """Remove what an earlier run wrote for these images, since this one may find less."""
         ours = self._names.is_ours
+        for path in list(self.folder.iterdir()):
+            if _OF_ANOTHER_RANK.fullmatch(path.name):
+                path.unlink()
         if self._saving.save_txt:
             for path in list(self.folder.glob("labels/*.txt")):
                 if ours(path.stem):

@@ -13,10 +13,13 @@ from boxsight.data.dataset import Dataset
 from boxsight.data.discovery import Format
 from boxsight.data.findings import Findings
 from boxsight.data.reader import read_dataset
+from boxsight.devices.choice import choose_device
+from boxsight.devices.team import join_team
 from boxsight.errors import SettingsError, TrainingError
 from boxsight.evaluation.result import Evaluation
 from boxsight.interrupts import handling_ctrl_c
 from boxsight.privacy import disable_telemetry
+from boxsight.ranks import this_rank, usable_cores
 from boxsight.runs.folder import Destination
 from boxsight.settings import check_range, share_out
 from boxsight.training.display import Display
@@ -34,7 +37,7 @@ class Run:
 
     folder: Path
     weights: Path  # to train further
-    onnx: Path  # to detect with
+    onnx: Path  # to detect with, on a processor
     evaluation: Evaluation
 
     @property
@@ -72,10 +75,14 @@ def train(
     """
     clock = Clock()
     options, resources, destination = _share_out(settings, resume)
-    display = Display(resources.quiet)
-    last, folder = find_run(resume, destination, "train", LAST) if resume else (None, None)
+    device, team = choose_device(resources.device), join_team()
+    display = Display(resources.quiet, silent=not team.rank.leads)
+    last, folder = None, None
+    if resume:
+        last, folder = team.from_first(lambda: find_run(resume, destination, "train", LAST))
     dataset = None if last else _open(data, format, display)
-    with _torch_session():
+    with _torch_session(device):
+        from boxsight.training.following import follow
         from boxsight.training.job import describe, prepare
         from boxsight.training.loader import Loader
         from boxsight.training.resuming import open_last
@@ -83,15 +90,22 @@ def train(
 
         if stopped := open_last(last) if last else None:
             plan, done = stopped.state.plan, len(stopped.state.history.epochs)
-            job = stopped.job(_open(data or plan.data, format or plan.format, display))
+            job = stopped.job(
+                _open(data or plan.data, format or plan.format, display), device, team
+            )
             display.tell(f"Resuming {describe(job)}, after epoch {done}")
         else:
             assert dataset is not None
-            job = prepare(dataset, format, options, display.tell)
+            job = prepare(dataset, format, options, display.tell, device, team)
             display.tell(f"Training {describe(job)}")
-        folder = folder or destination.make("train")
-        with sole_use(folder), closing(Loader(job, resources)) as loader:
-            evaluation = Trainer(job, loader, folder, clock, display, stopped).run()
+        folder = folder or team.from_first(lambda: destination.make("train"))
+        with closing(Loader(job, resources)) as loader:
+            if team.rank.leads:
+                with sole_use(folder):
+                    evaluation = Trainer(job, loader, folder, clock, display, stopped).run()
+            else:
+                follow(job, loader, stopped.tensors if stopped else None)
+    evaluation = team.from_first(lambda: evaluation)
     files = WeightFiles(folder)
     return Run(folder, files.best, files.onnx, evaluation)
 
@@ -114,7 +128,9 @@ def tune(
     check_range("trials", trials, 1, 100_000)
     if options.patience:
         raise SettingsError("a trial is scored once, at its end, so patience is for train alone")
-    display = Display(resources.quiet)
+    if this_rank().count > 1:
+        raise SettingsError("tune runs in one process; start it without torchrun")
+    display, device = Display(resources.quiet), choose_device(resources.device)
     if resume:
         if trials:
             raise SettingsError("a resumed search keeps its trials' length; give it more minutes")
@@ -127,12 +143,12 @@ def tune(
     else:
         dataset, folder = _open(data, format, display), None
         study = Study.begin(dataset, format, options, trials and int(trials), display.tell)
-    with _torch_session():
+    with _torch_session(device):
         from boxsight.training.job import prepare
         from boxsight.training.loader import Loader
         from boxsight.training.tuner import Tuner
 
-        job = prepare(dataset, study.format, study.options(), display.tell)
+        job = prepare(dataset, study.format, study.options(), display.tell, device)
         study.check_labels(job.splits.fingerprint())
         with closing(Loader(job, resources)) as loader:
             tuner = Tuner(study, job, loader, clock, display)
@@ -160,18 +176,22 @@ def _share_out(settings: dict[str, Any], resume: object, changeable: Sequence[st
     }
     groups = share_out(plain, Options, Resources, Destination)
     if resume and any(f.name in settings and f.name not in changeable for f in fields(Options)):
-        allowed = ", ".join([*changeable, "cache", "cache-gb", "workers"])
+        allowed = ", ".join([*changeable, "cache", "cache-gb", "workers", "device"])
         raise SettingsError(f"a resumed run keeps its own settings, all but {allowed} and quiet")
     return groups
 
 
 @contextmanager
-def _torch_session() -> Iterator[None]:
+def _torch_session(device: str) -> Iterator[None]:
     """Imports torch, and gives a caller's program back its random state and its Ctrl-C."""
     disable_telemetry()
     if missing := [name for name in _TORCH_EXTRA if not find_spec(name)]:
         raise TrainingError(f"training needs boxsight's torch extra; {missing[0]} is not installed")
     import torch
 
-    with handling_ctrl_c(), torch.random.fork_rng(devices=[]), torch.enable_grad():
+    if this_rank().local_count > 1:  # torchrun would leave each with one thread
+        torch.set_num_threads(usable_cores())
+    gpus = [torch.device(device).index] if device.startswith("cuda") else []
+    current = torch.cuda.device(gpus[0] if gpus else -1)
+    with handling_ctrl_c(), torch.random.fork_rng(gpus), torch.enable_grad(), current:
         yield

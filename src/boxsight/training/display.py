@@ -12,13 +12,13 @@ from boxsight.training.history import SCORE_TITLES, Epoch
 class Display:
     """A bar of the whole schedule, and a line for each score. A log file gets the lines alone."""
 
-    def __init__(self, quiet: bool) -> None:
-        self._quiet = quiet
+    def __init__(self, quiet: bool, silent: bool = False) -> None:
+        self._quiet, self._silent = quiet or silent, silent
         self._bar: Any = None
         self._titled = False
 
     def tell(self, text: str) -> None:
-        if not self._quiet or text.startswith(("warning:", "error:")):
+        if not self._quiet or (text.startswith(("warning:", "error:")) and not self._silent):
             note(text)
 
     def step(self, title: str, progress: float, losses: dict[str, float]) -> None:

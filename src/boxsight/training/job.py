@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -14,9 +14,12 @@ from boxsight.data.discovery import Format
 from boxsight.data.pictures import box_shapes
 from boxsight.data.views import Views, training_views
 from boxsight.detectors.base import Task, Trainable, WithKeypoints
+from boxsight.devices.choice import CPU, TORCH_CPU
+from boxsight.errors import SettingsError
 from boxsight.evaluation.classes import labels_by_name, match_keypoints
 from boxsight.geometry.placement import with_size
 from boxsight.objects import KeypointLayout
+from boxsight.team import Team
 from boxsight.training import plan as defaults
 from boxsight.training.options import Options
 from boxsight.training.plan import Plan
@@ -34,10 +37,24 @@ class Job:
     views: Views  # of the training images
     detector: Trainable
     card: Card
+    device: str = CPU
+    team: Team = field(default_factory=Team)
+
+    def __post_init__(self) -> None:
+        if self.plan.batch_size < self.team.rank.count:
+            raise SettingsError(
+                f"a batch of {self.plan.batch_size} cannot be shared among"
+                f" {self.team.rank.count} processes"
+            )
 
 
 def prepare(
-    dataset: Dataset, format: Format | None, options: Options, tell: Callable[[str], object]
+    dataset: Dataset,
+    format: Format | None,
+    options: Options,
+    tell: Callable[[str], object],
+    device: str = CPU,
+    team: Team | None = None,
 ) -> Job:
     """`tell` is given each choice that the user should know of."""
     hyp, notes = options.recipe_values()
@@ -72,14 +89,17 @@ def prepare(
     recipe = Recipe(**{**detector.recipe, **untrained, **hyp, **unmirrored})
     detector.set_dropout(recipe.dropout)
     usual, layers = 0 if options.scratch else detector.frozen, len(detector.trunk())
-    batch_size = None if options.batch_size == -1 else options.batch_size
+    team, gpu = team or Team(), device not in (CPU, TORCH_CPU)
+    batch_size = options.batch_size
+    if batch_size is None or batch_size == -1:
+        batch_size = defaults.default_batch_size(len(train), gpu, team.rank.count)
     plan = Plan(
         data=str(dataset.path.absolute()),
         format=format,
         model=os.fspath(options.model),
         imgsz=resize.size[0],
         canvas=defaults.usual_canvas(train, resize),
-        batch_size=int(batch_size or defaults.default_batch_size(len(train))),
+        batch_size=int(batch_size),
         epochs=options.epochs or (None if options.minutes else defaults.default_epochs(len(train))),
         minutes=options.minutes,
         patience=options.patience,
@@ -100,7 +120,8 @@ def prepare(
         keypoints=layout,
         tile=tile,
     )
-    return Job(plan, dataset, splits, views, detector, card)
+    plan = team.from_first(lambda: plan)  # machines may differ in their defaults
+    return Job(plan, dataset, splits, views, detector, card, device, team)
 
 
 def describe(job: Job) -> str:
@@ -108,8 +129,11 @@ def describe(job: Job) -> str:
     epochs = [plural(plan.epochs, "epoch")] if plan.epochs else []
     minutes = [f"{plan.minutes:g} minute{'s' * (plan.minutes != 1)}"] if plan.minutes else []
     frozen = f", {plural(len(plan.frozen), 'layer')} frozen" if plan.frozen else ""
+    processes = f" in {count} processes" if (count := job.team.rank.count) > 1 else ""
+    kind = job.device.partition(":")[0] if processes else job.device
+    device = "" if job.device == CPU else f" on {kind}"
     return (
-        f"{plan.model} at {plan.imgsz} px for {' or '.join(epochs + minutes)},"
+        f"{plan.model}{device}{processes} at {plan.imgsz} px for {' or '.join(epochs + minutes)},"
         f" in batches of {plan.batch_size}{frozen}"
     )
 

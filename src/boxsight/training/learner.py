@@ -1,20 +1,24 @@
 """A model in training: one step of learning, and the state that the next step needs."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from boxsight.data.batches import Batch
 from boxsight.detectors.base import Trainable
+from boxsight.devices.choice import autocast, choose_precision, torch_device
+from boxsight.devices.team import noticing_losses
 from boxsight.errors import TrainingError
-from boxsight.inference.compiler import has_bf16
 from boxsight.ops.targets import Targets
 from boxsight.training.allocator import keep_freed_memory
+from boxsight.training.job import Job
+from boxsight.training.lesson import Lesson
 from boxsight.training.optimiser import make_optimiser
-from boxsight.training.plan import Plan
 
 _LARGEST_GRADIENT = 10.0
 
@@ -23,18 +27,48 @@ class Diverged(TrainingError):
     """A loss or a gradient is no longer a number."""
 
 
+class _Losses(nn.Module):
+    """DDP wraps a module's forward pass, which has to be the loss."""
+
+    def __init__(self, detector: Trainable) -> None:
+        super().__init__()
+        self.detector = detector
+
+    def forward(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:
+        return self.detector.loss(images, targets)
+
+
+def _shared(losses: _Losses, device: torch.device) -> nn.Module:
+    """Its gradients become the mean of every process's. The first's batch norms are those kept."""
+    with noticing_losses():
+        group = distributed.new_group(backend="nccl" if device.type == "cuda" else "gloo")
+        return DistributedDataParallel(
+            losses,
+            process_group=group,
+            broadcast_buffers=False,
+            find_unused_parameters=not losses.detector.runs_without_host,
+            gradient_as_bucket_view=True,
+        )
+
+
 class Learner:
     """`average` is the weights averaged over the latest steps, which is what is scored and kept."""
 
-    def __init__(self, detector: Trainable, plan: Plan) -> None:
+    def __init__(self, job: Job) -> None:
         keep_freed_memory()
-        self._plan = plan
-        self._detector = detector.to(memory_format=torch.channels_last).train()
+        plan, self._device = job.plan, torch_device(job.device)
+        self._plan, self._rank = plan, job.team.rank
+        with self._explaining_lack_of_memory():
+            detector = job.detector.to(self._device).to(memory_format=torch.channels_last).train()
         trunk = detector.trunk()
         for number in plan.frozen:
             trunk[number].requires_grad_(False).eval()
-        self._bf16 = has_bf16() and (
-            plan.precision == "bf16" or (plan.precision == "auto" and detector.learns_in_bf16)
+        safe = detector.learns_in_bf16
+        self._precision = choose_precision(plan.precision, job.device, safe, learning=True)
+        # In fp16, small gradients would round to 0.
+        self._scaler = torch.GradScaler(self._device.type, enabled=self._precision == "fp16")
+        self._losses = (
+            _shared(_Losses(detector), self._device) if self._rank.count > 1 else _Losses(detector)
         )
         self._optimiser = make_optimiser(detector, plan.recipe, plan.peak_rate)
         self._learning = {n: w for n, w in detector.named_parameters() if w.requires_grad}
@@ -43,43 +77,61 @@ class Learner:
         floats = [name for name, tensor in self._weights.items() if tensor.is_floating_point()]
         self._averaged = [[side[name] for name in floats] for side in (self.average, self._weights)]
 
-    def step(self, batch: Batch, step: int, rate: float) -> dict[str, float]:
+    def step(self, lesson: Lesson, step: int, rate: float) -> dict[str, float]:
         """Learn from one batch, at `rate` times the highest rate. Gives its losses."""
-        # Seeded by the step, so that there is no random state to save.
-        seed = np.random.SeedSequence([self._plan.seed, step]).generate_state(1).item()
-        torch.default_generator.manual_seed(seed)
-        losses = self._backward(batch)
-        norm = torch.nn.utils.clip_grad_norm_(
-            self._learning.values(), _LARGEST_GRADIENT, foreach=True
-        )
-        values = {name: loss.item() for name, loss in losses.items()}
-        causes = {f"{name} loss": value for name, value in values.items()} | {
-            "gradient": norm.item()
-        }
+        self._seed(step)
+        with self._explaining_lack_of_memory(), noticing_losses():
+            losses = self._backward(lesson.to(self._device))
+        self._scaler.unscale_(self._optimiser)
+        norm = torch.nn.utils.clip_grad_norm_(self._learning.values(), _LARGEST_GRADIENT)
+        # The step's one wait for a GPU.
+        *numbers, gradient = torch.stack([*losses.values(), norm]).detach().tolist()
+        values = dict(zip(losses, numbers, strict=True))
+        causes = {f"{name} loss": value for name, value in values.items()}
+        if not self._scaler.is_enabled():  # that finds its scale by overflowing, and skips the step
+            causes["gradient"] = gradient
         for cause, value in causes.items():
             if not np.isfinite(value):
                 raise Diverged(f"the {cause} became {value}")
 
         for group in self._optimiser.param_groups:
             group["lr"] = group["peak"] * rate
-        self._optimiser.step()
+        self._scaler.step(self._optimiser)
+        self._scaler.update()
         # The window grows with the run, so no setting has to know how long that will be.
         window = 1 + self._plan.recipe.average * step
         get_ema_multi_avg_fn(1 - 1 / window)(*self._averaged, None)
         return values
 
-    def _backward(self, batch: Batch) -> dict[str, Tensor]:
-        images, targets = torch.from_numpy(batch.images), Targets.of(batch.objects)
-        self._detector.zero_grad()
-        try:
-            with torch.autocast("cpu", torch.bfloat16, enabled=self._bf16):
-                losses = self._detector.loss(images, targets)
-            torch.stack(list(losses.values())).sum().backward()
-        except RuntimeError as error:
-            if "can't allocate memory" in str(error):  # torch has no class for it on a processor
-                raise TrainingError("out of memory; try a smaller --batch-size or --img") from error
-            raise
+    def _seed(self, step: int) -> None:
+        """By the step, so that there is no random state to save."""
+        entropy = [self._plan.seed, step, *[self._rank.number] * (not self._rank.leads)]
+        seed = np.random.SeedSequence(entropy).generate_state(1).item()
+        torch.default_generator.manual_seed(seed)
+        if self._device.type != "cpu":
+            torch.get_device_module(self._device).manual_seed(seed)
+
+    def _backward(self, lesson: Lesson) -> dict[str, Tensor]:
+        self._optimiser.zero_grad()
+        with autocast(self._device, self._precision):
+            losses = self._losses(*lesson)
+        self._scaler.scale(torch.stack(list(losses.values())).sum()).backward()
         return losses
+
+    @contextmanager
+    def _explaining_lack_of_memory(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError as error:
+            # Only CUDA's has a class of its own.
+            if not re.search("out of memory|can't allocate memory", str(error)):
+                raise
+            size, side = self._plan.batch_size, self._plan.imgsz
+            smaller = f"--batch-size {size // 2}, or " if size // 2 >= self._rank.count else ""
+            raise TrainingError(
+                f"{self._device} is out of memory, with batches of {size} at {side} px;"
+                f" try {smaller}a smaller --img"
+            ) from None
 
     def is_sound(self) -> bool:
         return all(tensor.isfinite().all() for side in self._averaged for tensor in side)
@@ -101,5 +153,6 @@ class Learner:
                 _, name, slot = key.split("/")
                 weight = self._learning[name]
                 # A fused optimiser reads its state in the order of the weight's own memory.
-                like = torch.empty_like(weight if weight.shape == tensor.shape else tensor)
+                model = weight if weight.shape == tensor.shape else tensor
+                like = torch.empty_like(model, device=weight.device)
                 self._optimiser.state[weight][slot] = like.copy_(tensor)

@@ -18,9 +18,10 @@ from boxsight.choices import (
     RadiusRule,
     RoiOperator,
 )
+from boxsight.devices.choice import DEVICE_HELP, check_device
 from boxsight.errors import SettingsError
 from boxsight.hub.blueprints import DEFAULT_BLUEPRINT
-from boxsight.inference.compiler import Precision, check_device, check_precision
+from boxsight.inference.compiler import Precision
 from boxsight.inference.options import MAX_INPUT_SIDE, check_tile
 from boxsight.settings import check_choice, check_range, setting
 from boxsight.training.recipe import read_hyp
@@ -92,7 +93,9 @@ class Options:
     single_cls: bool = setting(False, "Train all classes as one.")
     noautoanchor: bool = setting(False, "Keep the model's anchors or windows, however they fit.")
     seed: int = setting(0, "The same seed, epochs and machine give the same weights.")
-    precision: Precision = setting("auto", "The default, auto, is bf16 where the processor has it.")
+    precision: Precision = setting(
+        "auto", "The default, auto, is 16 bits where the device has that."
+    )
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, str | os.PathLike) or not os.fspath(self.model):
@@ -118,7 +121,7 @@ class Options:
             check_range("freeze", layer, 0, 100_000)
         check_range("patience", self.patience, 0, 1_000_000)
         check_range("seed", self.seed, 0, 2**32)
-        check_precision(self.precision)
+        check_choice("precision", self.precision, Precision)
 
     def family_values(self) -> dict[str, Any]:
         """What these options set of the model's own arguments."""
@@ -134,16 +137,17 @@ class Options:
 
 @dataclass(frozen=True)
 class Resources:
-    """How the machine is used. None of these changes the weights that a run ends with."""
+    """How the machine is used. Only the device changes the weights that a run ends with."""
 
     cache: Literal["ram", "disk"] = setting(
         "ram", "Images are always cached in memory. With disk, the rest go to a temporary file."
     )
     cache_gb: float = setting(2.0, "The memory for images, in gigabytes. By default, 2.")
     workers: int | None = setting(
-        None, "Threads that prepare batches ahead. By default, one for every four cores."
+        None,
+        "How many prepare batches ahead. By default, one for every four cores; for a GPU, all.",
     )
-    device: str = setting("cpu", "Only cpu for now.")
+    device: str = setting("auto", DEVICE_HELP)
     quiet: bool = setting(False, "Show only warnings and the result.")
 
     def __post_init__(self) -> None:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import cv2
 import numpy as np
 
 from boxsight.card import ResizeRule
@@ -14,10 +13,12 @@ from boxsight.data.pictures import box_shapes
 from boxsight.errors import SettingsError
 from boxsight.geometry.placement import place
 from boxsight.inference.compiler import Precision
+from boxsight.ranks import usable_cores
 from boxsight.training.recipe import Recipe
 
 _SMALLEST_SIDE = 12  # in pixels: what nine objects in ten should measure in the input
-_USUAL_BATCH = 8
+_USUAL_BATCH, _GPU_BATCH = 8, 16
+_LEAST_SHARE = 4  # images for each process, whose batch norms see no others
 _FREEZE_BELOW = 5000  # training images
 
 
@@ -64,10 +65,11 @@ def default_epochs(images: int) -> int:
     return min(max(round(1200 / math.sqrt(images)), 10), 150)
 
 
-def default_batch_size(images: int) -> int:
-    """Small batches learn most for the time, and many cores need larger ones to keep busy."""
-    wanted = _USUAL_BATCH * math.ceil(cv2.getNumberOfCPUs() / 8)
-    return min(wanted, 32, max(_USUAL_BATCH, images // 32), max(images, 2))
+def default_batch_size(images: int, gpu: bool = False, processes: int = 1) -> int:
+    """Small batches learn most for the time, and much hardware needs larger ones to keep busy."""
+    each = _GPU_BATCH if gpu else min(_USUAL_BATCH * math.ceil(usable_cores() / 8), 32)
+    wanted = min(each * processes, max(_USUAL_BATCH, images // 32), max(images, 2))
+    return max(wanted, _LEAST_SHARE * processes if processes > 1 else 0)
 
 
 def frozen_layers(

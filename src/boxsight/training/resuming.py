@@ -14,6 +14,7 @@ from boxsight.data.dataset import Dataset
 from boxsight.data.views import training_views
 from boxsight.detectors.base import Trainable
 from boxsight.errors import ModelError, TrainingError, reason
+from boxsight.team import Team
 from boxsight.training.history import History
 from boxsight.training.job import Job
 from boxsight.training.learner import Learner
@@ -44,7 +45,7 @@ class Stopped(NamedTuple):
     detector: Trainable
     card: Card
 
-    def job(self, dataset: Dataset) -> Job:
+    def job(self, dataset: Dataset, device: str, team: Team) -> Job:
         plan = self.state.plan
         splits = choose_splits(dataset, plan.single_cls)
         if splits.fingerprint(keypoints=bool(self.card.keypoints)) != self.state.fingerprint:
@@ -55,7 +56,7 @@ class Stopped(NamedTuple):
             )
         plan = replace(plan, data=str(dataset.path.absolute()))  # it may have moved
         views = training_views(splits.train, self.card.tile)
-        return Job(plan, dataset, splits, views, self.detector, self.card)
+        return Job(plan, dataset, splits, views, self.detector, self.card, device, team)
 
 
 class _Header(msgspec.Struct):

@@ -5,12 +5,13 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from boxsight.errors import TrainingError
+from boxsight.errors import TeamError, TrainingError
 from boxsight.evaluation.result import Evaluation
 from boxsight.interrupts import uninterrupted
 from boxsight.runs.val import save_evaluation
 from boxsight.training.display import Display
 from boxsight.training.folders import WeightFiles
+from boxsight.training.following import announce
 from boxsight.training.history import Epoch, History
 from boxsight.training.job import Job
 from boxsight.training.learner import Diverged, Learner
@@ -41,7 +42,7 @@ class Trainer:
         self._job, self._loader, self._clock, self._display = job, loader, clock, display
         self._files, plan = WeightFiles(folder), job.plan
         self._validator = Validator(job, name=str(self._files.onnx))
-        self._learner = Learner(job.detector, plan)
+        self._learner = Learner(job)
         if stopped:
             self._state = replace(stopped.state, plan=plan)
             self._learner.restore(stopped.tensors)
@@ -62,13 +63,16 @@ class Trainer:
             try:
                 self._begin()
                 self._learn()
-            except KeyboardInterrupt:
-                self._save()
-                self._records.draw_curves()
-                resume = f"boxsight train --resume {quoted(self._files.folder)}"
-                self._display.tell(f"To carry on: {resume}")
+                announce(self._job, None)
+            except (KeyboardInterrupt, TeamError):
+                with uninterrupted():  # torchrun signals the others when one has stopped
+                    self._save()
+                    self._records.draw_curves()
+                    resume = f"boxsight train --resume {quoted(self._files.folder)}"
+                    self._display.tell(f"To carry on: {resume}")
                 raise
             except Diverged as error:
+                announce(self._job, None)
                 raise TrainingError(self._explain(error)) from error
             self._records.draw_curves()
         if self._best is None:  # they are from before it was resumed
@@ -107,6 +111,7 @@ class Trainer:
             while not self._finished():
                 batch = next(batches)
                 with uninterrupted():
+                    announce(self._job, schedule)
                     losses = self._learner.step(batch, schedule.step, schedule.rate(recipe))
                     self._history.add(losses)
                     schedule.step += 1

@@ -83,7 +83,7 @@ class Tuner:
         schedule = Schedule(steps, end, reserve=self._validator.seconds, last_tick=study.spent)
         detector = copy.deepcopy(self._job.detector)
         detector.set_dropout(recipe.dropout)
-        learner = Learner(detector, plan)
+        learner = Learner(replace(self._job, detector=detector, plan=plan))
         with closing(self._loader.feed(schedule, recipe)) as batches, closing(self._display):
             while not schedule.done:
                 try:

@@ -1,5 +1,6 @@
-"""Scores weights in training as `val` will: exported, and through the predictor."""
+"""Scores weights in training as `val` will: through the predictor and, for a CPU, exported."""
 
+import copy
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
@@ -10,11 +11,14 @@ from torch import Tensor
 from torch.onnx import OnnxExporterError
 
 from boxsight.data.findings import Findings
+from boxsight.devices.choice import CPU
+from boxsight.devices.engine import torch_engine
 from boxsight.errors import ModelError, reason
 from boxsight.evaluation.predict import Scoring, predict
 from boxsight.evaluation.result import Evaluation
 from boxsight.graphs.onnx import Template
 from boxsight.inference.compiler import Compiler
+from boxsight.inference.engine import openvino_engine
 from boxsight.inference.model import Model
 from boxsight.training.job import Job
 from boxsight.validation import score_model
@@ -35,6 +39,11 @@ class Validator:
             cause = reason(error.__cause__ or error)
             raise ModelError(f"{job.plan.model} cannot be exported to ONNX: {cause}") from error
         self.seconds = 0.0
+        self._twin = (
+            None if job.device == CPU else copy.deepcopy(job.detector).requires_grad_(False)
+        )
+        if self._twin:  # its weights are changed in place, so its CUDA graphs serve every time
+            self._on_device = Model(torch_engine(self._twin, job.card, job.device, "auto"), name)
 
     def export(self, weights: Weights, path: Path) -> None:
         self._template.write(weights, self._job.card, path)
@@ -58,7 +67,11 @@ class Validator:
 
     @contextmanager
     def _model(self, weights: Weights) -> Iterator[Model]:
+        if self._twin:
+            self._twin.load_state_dict(weights)
+            yield self._on_device
+            return
         with tempfile.TemporaryDirectory() as scratch:  # the user's cache would only fill up
             path = Path(scratch, "model.onnx")
             self.export(weights, path)
-            yield Model(Compiler(path, "auto", cache=Path(scratch)), self._name)
+            yield Model(openvino_engine(Compiler(path, "auto", cache=Path(scratch))), self._name)

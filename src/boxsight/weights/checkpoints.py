@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
-from boxsight.card import Card
-from boxsight.detectors.base import Trainable
+from boxsight.card import Card, NmsRule
+from boxsight.detectors.base import Detector, Trainable
 from boxsight.errors import ModelError, reason
 from boxsight.hub.locate import Checkpoint, is_graph
 from boxsight.weights.huggingface import import_huggingface
@@ -26,6 +27,15 @@ def open_checkpoint(checkpoint: Checkpoint) -> tuple[Trainable, Card]:
         content = read_inert(path)
         weights = state_dict_in(content)
         return import_torchvision(weights) if weights else import_yolov5(content)
+
+
+def open_to_run(checkpoint: Checkpoint, proposals: bool) -> tuple[Detector, Card]:
+    """The whole of it or, with `proposals`, its first stage."""
+    detector, card = open_checkpoint(checkpoint)
+    if not proposals:
+        return detector, card
+    overlapping = NmsRule(None, True)  # they have been through NMS, and are meant to overlap
+    return detector.proposer(), replace(card, class_names=("object",), nms=overlapping, conf=0.5)
 
 
 @contextmanager

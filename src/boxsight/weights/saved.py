@@ -34,7 +34,7 @@ def save_model(
         metadata[_PROGRESS_KEY] = progress.facts
     # Copies, since safetensors refuses weights that are tied.
     plain = {
-        name: tensor.clone(memory_format=torch.contiguous_format)
+        name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
         for name, tensor in tensors.items()
     }
     write_whole(path, safetensors.torch.save(plain, metadata))

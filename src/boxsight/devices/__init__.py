@@ -1,0 +1,1 @@
+"""GPUs and teams of processes. torch is imported only when one is used."""

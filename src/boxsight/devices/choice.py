@@ -1,0 +1,103 @@
+"""Which device does the work, and in which arithmetic."""
+
+import ctypes
+import os
+import re
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from boxsight.errors import SettingsError
+from boxsight.inference.compiler import Precision, has_bf16
+from boxsight.ranks import this_rank
+
+if TYPE_CHECKING:
+    import torch
+
+CPU = "cpu"
+TORCH_CPU = "torch-cpu"  # a GPU's code, on the processor
+DEVICE_HELP = "cpu, cuda, a GPU's number, or mps. By default, an NVIDIA GPU if there is one."
+
+_GPU = re.compile(r"cuda|(?:cuda:)?(\d{1,3})")
+
+
+def check_device(device: str | int | None) -> None:
+    name = _spelt(device)
+    if re.fullmatch(r"(cuda:)?\d+(,\d+)+", name):
+        raise SettingsError(
+            f"--device {device}: for several GPUs, list them in CUDA_VISIBLE_DEVICES and run"
+            f" torchrun --nproc-per-node {name.count(',') + 1} -m boxsight ..."
+        )
+    if name not in ("auto", CPU, TORCH_CPU, "mps") and not _GPU.fullmatch(name):
+        raise SettingsError(
+            f"device must be auto, cpu, cuda, a GPU's number or mps, not {device!r}"
+        )
+
+
+def choose_device(device: str | int | None) -> str:
+    """`cpu`, `torch-cpu`, `mps` or `cuda:N`. Under torchrun, each process has its own GPU."""
+    check_device(device)
+    name, rank = _spelt(device), this_rank()
+    if name == CPU or (name == "auto" and not (_has_nvidia_driver() and find_spec("torch"))):
+        return CPU
+    if not find_spec("torch"):
+        raise SettingsError(f"--device {device} needs boxsight's torch extra")
+    import torch
+
+    if name == "mps" and not torch.backends.mps.is_available():
+        raise SettingsError("--device mps: torch finds no Apple GPU")
+    if name in (TORCH_CPU, "mps"):
+        return name
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    if name == "auto" and not count:
+        return CPU
+    given = (found := _GPU.fullmatch(name)) and found[1]
+    if given and rank.local_count > 1:
+        raise SettingsError("under torchrun each process has its own GPU, so give --device cuda")
+    if (number := int(given or rank.local_number)) >= count:
+        raise SettingsError(f"there is no GPU {number}: torch finds {count or 'none'}")
+    return f"cuda:{number}"
+
+
+def choose_precision(wanted: Precision, device: str, safe: bool, learning: bool) -> Precision:
+    """`safe` is whether the model may have 16 bits unasked."""
+    import torch
+
+    if device.startswith("cuda"):
+        able = torch.cuda.get_device_capability(device)[0] >= 8
+        # Gradients need bf16's range, and boxes gain from fp16's digits.
+        usual: Precision = "bf16" if learning and able else "fp16"
+    else:
+        able = device != "mps" and has_bf16()
+        usual = "bf16" if able else "fp16" if device == "mps" and not learning else "fp32"
+    if wanted == "bf16" and not able:
+        raise SettingsError(f"{device} has no bf16 instructions; use fp32")
+    if wanted == "fp16" and device == CPU:
+        raise SettingsError("fp16 is for a GPU; use bf16 or fp32")
+    return wanted if wanted != "auto" else usual if safe else "fp32"
+
+
+def torch_device(device: str) -> "torch.device":
+    import torch
+
+    return torch.device(CPU if device == TORCH_CPU else device)
+
+
+def autocast(device: "torch.device", precision: Precision) -> "torch.autocast":
+    """Its cache of cast weights is off, since a CUDA graph would outlive that."""
+    import torch
+
+    dtype = torch.bfloat16 if precision == "bf16" else torch.float16
+    return torch.autocast(device.type, dtype, precision != "fp32", cache_enabled=False)
+
+
+def _spelt(device: str | int | None) -> str:
+    return "auto" if device in (None, "") else str(device).lower().replace(" ", "")
+
+
+def _has_nvidia_driver() -> bool:
+    """Asking torch would take a second, on every machine that has no GPU."""
+    try:
+        ctypes.CDLL("nvcuda.dll" if os.name == "nt" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True
