@@ -89,6 +89,8 @@ def test_exist_ok_replaces_these_images_results_and_no_others(detect):
     detect("in", *flags, "--conf", 1)
     assert files(RUN / "labels") == ["b.txt"]
     assert files(RUN / "crops") == ["blue/b.jpg", "red/b-2.jpg", "red/b.jpg"]
+    detect("in", "--exist-ok")
+    assert not (RUN / "predictions.csv").exists()
 
 
 def test_results_never_land_among_the_inputs(detect):

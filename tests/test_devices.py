@@ -56,7 +56,7 @@ def test_waiting_images_share_a_batch_and_lack_of_memory_halves_it(colour_weight
 
     def counted(self, canvases, shape, common):
         if shape.batch > room:
-            raise torch.OutOfMemoryError
+            raise torch.OutOfMemoryError("CUDA out of memory")
         sizes.append(len(canvases))
         threading.Event().wait(0.01)
         return run(self, canvases, shape, common)
@@ -84,6 +84,11 @@ def test_a_gpu_is_chosen_by_itself_and_each_process_gets_its_own(colour_weights,
     monkeypatch.setattr(choice, "_has_nvidia_driver", lambda: True)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(choice, "_works", lambda _: False)
+    assert choice.choose_device("auto") == "cpu"
+    with pytest.raises(SettingsError, match="cuda:0 cannot be used"):
+        choice.choose_device("cuda")
+    monkeypatch.setattr(choice, "_works", lambda _: True)
     chosen = [choice.choose_device(name) for name in ("auto", "", "CUDA", 1, "cuda:1", "cpu")]
     assert chosen == ["cuda:0"] * 3 + ["cuda:1"] * 2 + ["cpu"]
     graph = locate(colour_weights).graph()
@@ -170,7 +175,7 @@ def test_every_family_trains_and_detects_on_a_gpu(train, demo, device, model):
         assert boxsight.evaluate(loaded, demo).ap == pytest.approx(run.ap, abs=0.03)
 
 
-@pytest.mark.parametrize("device", GPUS)
-def test_a_checkpoint_resumes_on_a_gpu_in_fp16(train, colour_weights, device):
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_run_in_fp16_resumes_on_the_processor(train, colour_weights, device):
     run = train(model=colour_weights, backbone=None, scratch=False, device=device, precision="fp16")
     assert boxsight.train(resume=Path(run.folder), device="cpu", quiet=True).folder == run.folder

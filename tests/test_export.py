@@ -117,6 +117,16 @@ def test_output0_is_yolov5s_layout(seeded, flags):
             boxsight.load(done)(noise(), imgsz=320)
 
 
+def test_an_image_that_needs_scaling_gets_the_same_boxes_everywhere(seeded):
+    done = boxsight.export(seeded, "a.onnx", include=BOTH, nms=True)
+    models = [boxsight.load(path, "fp32") for path in (seeded, *done.paths)]
+    models.append(boxsight.load(seeded, "fp32", device="torch-cpu"))
+    first, *others = (model(noise(150, 333), imgsz=128, conf=0.01, max_det=10) for model in models)
+    for found in others:
+        np.testing.assert_allclose(found.boxes, first.boxes, atol=0.05)
+    assert len(first) == 10
+
+
 def test_half_halves_the_weights(seeded, monkeypatch):
     monkeypatch.setattr(building.editing, "_SMALLEST_WEIGHT", 64)
 

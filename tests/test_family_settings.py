@@ -45,7 +45,7 @@ def test_flags_reach_the_card_and_the_model_goes_through_every_command(cli, demo
     assert cli("detect", "--model", f"{weights}.onnx", "--nosave")[0] == 0
     assert "box-loss    log-cosh" in cli("models", f"{weights}.onnx")[1]
     assert "GFLOPs" in cli("models", f"{weights}.safetensors")[1]
-    for suffix, message in (".safetensors", "makes no proposals"), (".onnx", "beside it"):
+    for suffix, message in (".safetensors", "makes no proposals"), (".onnx", "run whole"):
         status, _, lines = cli("detect", "--model", weights + suffix, "--proposals")
         assert status != 0 and message in lines[-1]
 
@@ -76,6 +76,7 @@ def test_each_box_loss_changes_the_box_terms_alone(start, model):
 )
 def test_the_other_forms_learn(start, model, settings):
     detector, batch = start(model, width=16, **settings)[0].train(), scene()
+    assert not detector.frozen or settings.get("backbone") != "hourglass"  # it starts at random
     optimiser, before = torch.optim.Adam(detector.parameters(), 0.003), total(detector, *batch)
     for _ in range(30):
         optimiser.zero_grad()

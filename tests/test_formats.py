@@ -25,6 +25,8 @@ def in_scratch(tmp_path, monkeypatch):
 def test_every_format_by_folder_and_from_inside(name, monkeypatch):
     root = FORMATS[name](Path("set[1]"))
     before = snapshot(root)
+    for path in root, *before:
+        path.chmod(0o555)
     dataset = read_dataset(root)
     assert (dataset.format, boxes_of(dataset)) == (name, EXPECTED)
     assert not list(dataset.findings)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from labelled import write
 from pictures import save
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
@@ -16,6 +17,7 @@ from trained import TINY
 
 import boxsight
 from boxsight import Objects
+from boxsight.data.pictures import contact_sheet
 from boxsight.detectors.families import FAMILIES
 from boxsight.evaluation.classes import match_keypoints
 from boxsight.objects import KeypointLayout
@@ -98,6 +100,13 @@ def test_every_output_has_them(run, faces, cli):
     assert header[3:6] == ["left_eye x", "left_eye y", "left_eye p"] and header[9] == "'=tail x"
     np.testing.assert_allclose(np.array(cells[3:], float), points.ravel(), atol=0.01)
     assert boxsight.load(run.onnx)(image, conf=1).keypoints.shape == (0, 3, 3)
+
+
+def test_a_contact_sheet_shows_the_points_of_a_large_photograph(tmp_path):
+    save(tmp_path / "images/a.png", np.zeros((2400, 2400, 3), np.uint8))
+    write(tmp_path / "labels/a.txt", "0 0.5 0.5 0.9 0.9 0.5 0.5 2\n")
+    write(tmp_path / "data.yaml", "train: images\nnames: [a]\nkpt_shape: [1, 3]\n")
+    assert contact_sheet(boxsight.read_dataset(tmp_path)["train"])[238:248, 238:248].any()
 
 
 def test_saved_predictions_score_the_same(run, faces, cli):

@@ -5,7 +5,7 @@ from itertools import count, islice
 import numpy as np
 import pytest
 from pictures import BLUE, GREEN, RED, cells, save
-from PIL import Image
+from PIL import Image, ImageOps
 
 from boxsight import ImageError, SettingsError, read_image
 from boxsight.inference.schedule import Schedule
@@ -166,3 +166,16 @@ def test_schedules_use_the_cores_and_cover_every_image(cores, megabytes):
     chunks = [indices for indices, _ in schedule.chunks(shapes)]
     assert sorted(index for chunk in chunks for index in chunk) == list(range(len(shapes)))
     assert all(len({shapes[index] for index in chunk}) == 1 for chunk in chunks)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_results_are_in_the_upright_frame(colour_model, tmp_path, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    path = save(tmp_path / "a.png", SCENE, exif=exif)
+    with Image.open(path) as image:
+        upright = np.asarray(ImageOps.exif_transpose(image))
+    found = colour_model(path, imgsz=96)
+    top, left = np.argwhere(upright[..., RED])[0]
+    assert found.boxes[0].tolist() == [left, top, left + 8, top + 8]
+    assert (found.height, found.width) == upright.shape[:2]

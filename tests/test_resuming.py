@@ -58,7 +58,12 @@ def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(demo, train, cli)
         time.sleep(0.02)
     child.kill()
     assert child.wait() == -signal.SIGKILL and len(scores(killed)) < 13
-    assert cli("train", "--resume")[0] == 0
+    save = (  # and then one that dies in the middle of saving
+        "import os, sys, pathlib; from boxsight.files import atomic_write\n"
+        "with atomic_write(pathlib.Path(sys.argv[1])) as part: part.write_text('half'); os._exit(0)"
+    )
+    subprocess.run([sys.executable, "-c", save, killed / "weights/last.safetensors"], check=True)
+    assert list(killed.rglob(".partial*")) and cli("train", "--resume")[0] == 0
     unbroken = train(epochs=12, dropout=0.1).folder
     same_weights(killed, unbroken)
     assert scores(killed) == scores(unbroken)

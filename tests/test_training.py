@@ -278,6 +278,15 @@ def test_minutes_are_kept_on_a_machine_of_any_speed(train, monkeypatch):
     assert rows[-1]["ap"] and float(rows[-1]["lr"]) < 0.05 * max(float(row["lr"]) for row in rows)
 
 
+def test_a_slow_machine_gives_the_same_weights_by_epochs(train, monkeypatch):
+    quick, ticks = train(epochs=3), iter(range(0, 10**9, 500))
+    monkeypatch.setattr(Clock, "__call__", lambda _: next(ticks))
+    slow = train(epochs=3)
+    for name in "last", "best":
+        wanted = weights_of(quick.folder, name)
+        torch.testing.assert_close(weights_of(slow.folder, name), wanted, rtol=0, atol=0)
+
+
 def test_a_schedule_by_the_clock_never_goes_back():
     schedule, seen = Schedule(steps=None, seconds=100, reserve=10, step=1), []
     for now in range(1, 81):

@@ -53,6 +53,10 @@ def test_a_search_keeps_to_its_time_and_is_resumed(demo, tmp_path, monkeypatch):
     monkeypatch.setattr(Learner, "step", slow_step)
     monkeypatch.setattr(Validator, "score", scoring)
     data, place = shutil.copytree(demo, tmp_path / "data"), {"project": tmp_path / "searches"}
+    for kind in "images", "labels":
+        shutil.copytree(data / kind / "val", data / kind / "test")
+    write(data / "data.yaml", (data / "data.yaml").read_text() + "test: images/test\n")
+    assert "test" in boxsight.read_dataset(data).splits
     with pytest.raises(KeyboardInterrupt):
         boxsight.tune(data, minutes=8, trials=8, **TINY, **place)
     before = trials_of(tmp_path / "searches/exp")

@@ -17,6 +17,7 @@ from boxsight.inference.found import Found
 from boxsight.inference.options import Options, make_rules
 from boxsight.inference.runner import Runner
 from boxsight.inference.selection import select
+from boxsight.nn.rpn import Scored, proposal_loss
 from boxsight.ops.candidates import Candidates
 from boxsight.weights.saved import save_model
 
@@ -86,3 +87,12 @@ def test_a_crowd_gets_more_regions(logit, least, most):
 
     rules = make_rules(Options(max_det=5000, iou=0.9), card_of("faster-rcnn", detector))
     assert least <= len(select(find, 600, rules)[1]) <= most
+
+
+def test_the_rpn_learns_from_anchors_over_07_and_under_03_and_from_no_others():
+    anchors = torch.tensor([[0, 0, 100.0, height] for height in (100, 71, 69, 31, 29)])
+    logits = torch.zeros(1, 5, requires_grad=True)
+    targets = ops.Targets.of([boxsight.Objects([[0, 0, 100, 100]], [0])])
+    losses = proposal_loss(Scored([logits], [torch.zeros(1, 5, 4)], [anchors]), targets, "mae")
+    losses["rpn_object"].backward()
+    assert logits.grad.sign().tolist() == [[-1, -1, 0, 0, 1]]

@@ -11,6 +11,8 @@ import platformdirs
 
 _PARTIAL = ".partial-"
 
+Location = str | os.PathLike[str]
+
 
 def cache_folder(kind: str) -> Path:
     """The folder for one kind of file that can be fetched or made again."""

@@ -31,7 +31,7 @@ def load(
     device: str | int = "auto",
     proposals: bool = False,
 ) -> Model:
-    """Load a model by name, from a YOLOv5 `.pt`, or from a Hugging Face id or folder.
+    """Load a model: a name, a file of boxsight's, YOLOv5's or torchvision's, or a Hugging Face id.
 
     `device` is `cpu`, `cuda`, a GPU's number, `mps` or `auto`: an NVIDIA GPU if there is one. For
     the processor, the first load of a checkpoint converts it, which needs the `torch` extra. Later

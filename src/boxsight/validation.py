@@ -15,12 +15,12 @@ from boxsight.errors import SettingsError
 from boxsight.evaluation.predict import Scoring, predict
 from boxsight.evaluation.result import Evaluation
 from boxsight.evaluation.results_file import read_results
+from boxsight.files import Location
 from boxsight.inference.model import Model
 from boxsight.loading import load
 from boxsight.settings import from_keywords
 from boxsight.team import Team
 
-Location = str | os.PathLike[str]
 Results = Sequence[Mapping[str, Any]]
 
 

@@ -15,7 +15,7 @@ from boxsight.data.dataset import Dataset
 from boxsight.data.demo import write_demo
 from boxsight.data.findings import Kind
 from boxsight.data.inspection import inspect_images
-from boxsight.data.pictures import anchor_chart, box_shapes, contact_sheet, overview_chart
+from boxsight.data.pictures import anchor_chart, contact_sheet, overview_chart
 from boxsight.data.splitting import split_dataset
 from boxsight.data.writer import Target, check_output, write_dataset
 from boxsight.errors import DatasetError
@@ -51,7 +51,7 @@ def check(
     with progress(_image_count(labelled), "images") as bar:
         inspect_images(labelled, bar.update)
     _print_counts(labelled)
-    shapes = np.vstack([box_shapes(split) for split in labelled.splits.values()])
+    shapes = np.vstack([split.box_shapes() for split in labelled.splits.values()])
     sizes = np.bincount(np.searchsorted(_COCO_SIZES, shapes.prod(1), "right"), minlength=3).tolist()
     if len(shapes):
         median = "x".join(f"{side:.0f}" for side in np.median(shapes, 0))
@@ -157,7 +157,7 @@ def anchors(
     check_range("imgsz", imgsz, 1, 100_000)
     labelled = open_dataset(dataset, data, format, open_every_image=False)
     source = labelled.splits.get("train") or next(iter(labelled.splits.values()))
-    shapes = box_shapes(source, imgsz)
+    shapes = source.box_shapes(imgsz)
     try:
         fitted = kmeans_anchors(shapes, count, seed)
     except ValueError as error:

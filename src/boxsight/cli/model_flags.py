@@ -18,8 +18,8 @@ from boxsight.team import Team
 class ModelChoice:
     model: str | None = setting(
         None,
-        f"A name from `boxsight models`, a trained .onnx, a YOLOv5 .pt, or a Hugging Face id."
-        f" By default, {DEFAULT_MODEL}.",
+        "A name from `boxsight models`, boxsight's .onnx or .safetensors, a YOLOv5 .pt,"
+        f" a torchvision .pth, or a Hugging Face id. By default, {DEFAULT_MODEL}.",
         "--weights",
     )
     precision: Precision = setting(

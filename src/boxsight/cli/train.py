@@ -69,10 +69,9 @@ def tune(
 ) -> int:
     """Search for better hyperparameters, in short training runs that are scored on validation.
 
-    --minutes is for the whole search, by default 60. What --hyp sets is not searched.
-
     Args:
-        trials: How many runs share the time. By default 12 or, with --epochs, all that fit.
+        trials: How many runs share --minutes, which is for the whole search and by default 60. By
+            default 12 or, with --epochs, all that fit. What --hyp sets is not searched.
         resume: Carry on a search: the one named, or else the latest. --minutes are then added.
     """
     keywords = _keywords(format, resume, options, resources, destination)

@@ -64,6 +64,12 @@ class Split:
     def __iter__(self) -> Iterator[Sample]:
         return (self[index] for index in range(len(self)))
 
+    def box_shapes(self, long_side: int | None = None) -> NDArray[np.float64]:
+        """Objects' widths and heights (N, 2), with each image scaled to `long_side` if given."""
+        table = self.table[~self.table.crowd]
+        shapes = table.boxes[:, 2:] - table.boxes[:, :2]
+        return shapes * long_side / self.sizes.max(1)[table.images, None] if long_side else shapes
+
     def subset(self, images: ArrayLike) -> "Split":
         """These images alone, in their present order."""
         chosen = np.unique(np.asarray(images, np.int64))

@@ -23,13 +23,6 @@ _MOST_BARS, _MOST_DOTS = 25, 20_000
 BLUE, ORANGE = "#2f6fed", "#e8590c"
 
 
-def box_shapes(split: Split, long_side: int | None = None) -> NDArray[np.float64]:
-    """Objects' widths and heights (N, 2), with each image scaled to `long_side` if given."""
-    table = split.table[~split.table.crowd]
-    shapes = table.boxes[:, 2:] - table.boxes[:, :2]
-    return shapes * long_side / split.sizes.max(1)[table.images, None] if long_side else shapes
-
-
 def contact_sheet(split: Split) -> Pixels:
     """A dozen images with their labels: the rarest classes' first, and then a spread."""
     counts, table = split.counts(), split.table
@@ -45,7 +38,7 @@ def contact_sheet(split: Split) -> Pixels:
         except ImageError:  # the findings name it
             continue
         objects, scale = sample.objects, np.float32(tile.shape[1] / sample.width)
-        points = None if objects.keypoints is None else objects.keypoints * scale
+        points = None if objects.keypoints is None else objects.keypoints * np.r_[scale, scale, 1]
         draw_in_place(
             tile, replace(objects, boxes=objects.boxes * scale, keypoints=points), Style()
         )
@@ -71,7 +64,7 @@ def overview_chart(dataset: Dataset) -> "Figure":
     bars.set(title=f"Objects by class{commonest}")
     bars.legend(frameon=False, loc="lower right")
 
-    _scatter_shapes(shapes, np.vstack([box_shapes(split) for split in dataset.splits.values()]))
+    _scatter_shapes(shapes, np.vstack([split.box_shapes() for split in dataset.splits.values()]))
     shapes.set(title="Box sizes")
     centers = np.vstack(
         [

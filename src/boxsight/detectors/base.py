@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -46,7 +46,7 @@ class Trainable(Detector):
     bf16_safe = True  # whether its export may run in bf16 unasked
     least_side = 0  # in pixels: a smaller input would only be padded, or be too coarse
     learns_in_bf16 = True  # whether it may be trained in bf16 unasked
-    frozen: ClassVar[int] = 0  # how many of its pretrained layers a small dataset leaves alone
+    frozen = 0  # how many of its pretrained layers a small dataset leaves alone
 
     @abstractmethod
     def loss(self, images: Tensor, targets: Targets) -> dict[str, Tensor]:

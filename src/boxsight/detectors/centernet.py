@@ -40,8 +40,6 @@ class Wanted(NamedTuple):
 class CenterNet(WithKeypoints):
     """`radius` is the rule for how wide a centre's hill is."""
 
-    frozen = 2
-
     def __init__(
         self,
         backbone: str,
@@ -55,6 +53,7 @@ class CenterNet(WithKeypoints):
     ) -> None:
         super().__init__()
         self.backbone, self.neck = fine_map(backbone, width, pretrained)
+        self.frozen = 2 if self.neck else 0  # an hourglass has no pretrained weights to keep
         self.dropout = nn.Dropout2d()
         self.heat_branch, self.box_branch = conv_block(width, width), conv_block(width, width)
         self.heat_head = predictor(nn.Conv2d(width, classes, 1), [RARE_PEAK])

@@ -54,8 +54,6 @@ class Wanted(NamedTuple):
 class CornerNet(Trainable):
     """`backbone` may be `hourglass`. `radius` is the rule for how wide a corner's hill is."""
 
-    frozen = 2
-
     def __init__(
         self,
         backbone: str,
@@ -67,6 +65,7 @@ class CornerNet(Trainable):
     ) -> None:
         super().__init__()
         self.backbone, self.neck = fine_map(backbone, width, pretrained)
+        self.frozen = 2 if self.neck else 0  # an hourglass has no pretrained weights to keep
         self.dropout = nn.Dropout2d()
         self.top_left = _CornerHead(width, classes, ("right", "below"))
         self.bottom_right = _CornerHead(width, classes, ("left", "above"))

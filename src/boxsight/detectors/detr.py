@@ -55,6 +55,8 @@ class Detr(Trainable):
         self.network: Any = network or _build(config, classes)
         _untie(self.network)
         self.network.loss_function = partial(_in_float32, self.network.loss_function)
+        if head := getattr(self.network, "bbox_predictor", None):
+            head.forward = partial(_in_float32, head.forward)
         self.register_buffer("mean", torch.tensor(mean), persistent=False)
         self.register_buffer("std", torch.tensor(std), persistent=False)
         # The others compute where to sample inside the network, and bf16 moves that by pixels.
@@ -187,13 +189,15 @@ def _untie(network: nn.Module) -> None:
             seen.add(weight)
 
 
-def _in_float32(loss: Any, *arguments: Any, **keywords: Any) -> Any:
-    """In bf16 the matching would see many ties."""
+def _in_float32(call: Any, *arguments: Any, **keywords: Any) -> Any:
+    """In 16 bits, boxes would move in steps of pixels, and the matching would see many ties."""
+    if not torch.is_autocast_enabled(arguments[0].device.type):
+        return call(*arguments, **keywords)
     arguments, keywords = tree_map_only(
         Tensor, lambda one: one.float() if one.is_floating_point() else one, (arguments, keywords)
     )
     with torch.autocast(arguments[0].device.type, enabled=False):
-        return loss(*arguments, **keywords)
+        return call(*arguments, **keywords)
 
 
 def _stages(module: nn.Module) -> list[nn.Module]:

@@ -1,12 +1,14 @@
 """Which device does the work, and in which arithmetic."""
 
 import ctypes
+import logging
 import os
 import re
+from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from boxsight.errors import SettingsError
+from boxsight.errors import SettingsError, reason
 from boxsight.inference.compiler import Precision, has_bf16
 from boxsight.ranks import this_rank
 
@@ -18,6 +20,7 @@ TORCH_CPU = "torch-cpu"  # a GPU's code, on the processor
 DEVICE_HELP = "cpu, cuda, a GPU's number, or mps. By default, an NVIDIA GPU if there is one."
 
 _GPU = re.compile(r"cuda|(?:cuda:)?(\d{1,3})")
+_log = logging.getLogger("boxsight")
 
 
 def check_device(device: str | int | None) -> None:
@@ -55,7 +58,16 @@ def choose_device(device: str | int | None) -> str:
         raise SettingsError("under torchrun each process has its own GPU, so give --device cuda")
     if (number := int(given or rank.local_number)) >= count:
         raise SettingsError(f"there is no GPU {number}: torch finds {count or 'none'}")
-    return f"cuda:{number}"
+    if _works(chosen := f"cuda:{number}"):
+        return chosen
+    if name != "auto" or rank.count > 1:
+        raise SettingsError(f"{chosen} cannot be used; try --device cpu")
+    return CPU
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    """Only CUDA's has a class of its own."""
+    return bool(re.search("out of memory|can't allocate memory", str(error)))
 
 
 def choose_precision(wanted: Precision, device: str, safe: bool, learning: bool) -> Precision:
@@ -92,6 +104,19 @@ def autocast(device: "torch.device", precision: Precision) -> "torch.autocast":
 
 def _spelt(device: str | int | None) -> str:
     return "auto" if device in (None, "") else str(device).lower().replace(" ", "")
+
+
+@cache
+def _works(device: str) -> bool:
+    """A GPU may be full, or too old for this build of torch."""
+    import torch
+
+    try:
+        torch.zeros(1, device=device).add_(1).item()
+    except RuntimeError as error:
+        _log.warning("warning: %s is not used: %s", device, reason(error))
+        return False
+    return True
 
 
 def _has_nvidia_driver() -> bool:

@@ -4,11 +4,9 @@ import threading
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
-import torch
-
 from boxsight.card import Card
 from boxsight.detectors.base import Detector
-from boxsight.devices.choice import choose_precision, torch_device
+from boxsight.devices.choice import choose_precision, is_out_of_memory, torch_device
 from boxsight.devices.passes import Passes, Shape
 from boxsight.errors import ModelError, reason
 from boxsight.inference.compiler import Precision
@@ -27,8 +25,8 @@ def torch_engine(detector: Detector, card: Card, device: str, precision: Precisi
     megabytes = sum(4 * weight.numel() for weight in detector.parameters()) / 1e6
     try:
         passes = Passes(detector, torch_device(device), precision)
-    except torch.OutOfMemoryError:
-        raise ModelError(f"{device} has no memory free for it; try --device cpu") from None
+    except RuntimeError as error:
+        raise ModelError(f"{device} cannot hold it: {reason(error)}; try --device cpu") from None
     batcher = _Batcher(passes, device)
     schedule = _BatchSchedule(usable_cores(), megabytes)
     return Engine(card, device, precision, schedule, _Door(batcher, 1), _Door(batcher, _BATCH))
@@ -68,7 +66,7 @@ class _Batcher:
 
     def __init__(self, passes: Passes, device: str) -> None:
         self._passes, self._device = passes, device
-        self._most = _BATCH  # halved whenever memory runs out
+        self._most: dict[Shape, int] = {}  # the batch, where memory has run out
         self._waiting: list[_Request] = []
         self._busy = False
         self._changed = threading.Condition()
@@ -103,22 +101,23 @@ class _Batcher:
 
     def _in_parts(self, canvases: list[Pixels], shape: Shape, common: bool) -> list[Found]:
         found: list[Found] = []
+        retried, where = False, f"{shape.width}x{shape.height}"
         while rest := canvases[len(found) :]:
-            size = min(shape.batch, self._most)
+            size = self._most.get(shape, shape.batch)
             try:
                 found += self._passes.run(rest[:size], shape._replace(batch=size), common)
                 continue
-            except torch.OutOfMemoryError:
-                self._most = max(size // 2, 1)
             except RuntimeError as error:
-                where = f"at {shape.width}x{shape.height} on {self._device}"
-                raise ModelError(f"the model cannot run {where}: {reason(error)}") from error
-            self._passes.free_memory()  # here, where the error no longer holds the tensors
-            if size == 1:
+                if not is_out_of_memory(error):
+                    problem = f"the model cannot run at {where} on {self._device}"
+                    raise ModelError(f"{problem}: {reason(error)}") from error
+            freed = self._passes.free_memory()  # here, where the error no longer holds the tensors
+            if size == 1 and (retried or not freed):
                 raise ModelError(
-                    f"{self._device} is out of memory for one image of"
-                    f" {shape.width}x{shape.height}; try a smaller --img, --tile, or --device cpu"
+                    f"{self._device} is out of memory for one image of {where};"
+                    " try a smaller --img, --tile, or --device cpu"
                 )
+            self._most[shape], retried = max(size // 2, 1), size == 1
         return found
 
 

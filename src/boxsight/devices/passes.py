@@ -1,5 +1,6 @@
 """A detector's forward pass on a device, from images in the host's memory to candidates there."""
 
+import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from boxsight.media.images import Pixels
 
 _KEPT = 6  # shapes whose buffers and CUDA graph are held on to
 _WARM_UPS = 2
+_RECORDING = threading.Lock()  # a process can record only one graph at a time
 
 
 class Shape(NamedTuple):
@@ -55,10 +57,14 @@ class Passes:
             columns = [output[: len(canvases)].cpu().numpy() for output in outputs]
         return [Found(*parts) for parts in zip(*columns, strict=True)]
 
-    def free_memory(self) -> None:
+    def free_memory(self) -> bool:
+        """Gives whether any was held."""
+        held = bool(self._kept)
         self._kept.clear()
-        if self._cuda:
-            torch.cuda.empty_cache()
+        if self._device.type != "cpu":
+            with _RECORDING:
+                torch.get_device_module(self._device).empty_cache()
+        return held
 
     def _forward(self, images: Tensor, k: int) -> list[Tensor]:
         with autocast(self._device, self._precision):
@@ -73,7 +79,8 @@ class Passes:
             if len(self._kept) == _KEPT:
                 del self._kept[next(iter(self._kept))]
             replayable = self._cuda and self._detector.runs_without_host
-            ready = staged, self._record(staged, shape.k) if replayable else None
+            with _RECORDING:
+                ready = staged, self._record(staged, shape.k) if replayable else None
         self._kept[shape] = ready
         return ready
 

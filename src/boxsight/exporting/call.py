@@ -10,6 +10,7 @@ from typing import Any
 
 from boxsight.card import Card
 from boxsight.data.dataset import Dataset
+from boxsight.data.discovery import Format
 from boxsight.data.reader import read_dataset
 from boxsight.errors import ExportError, ModelError, SettingsError, reason
 from boxsight.exporting.comparison import (
@@ -22,6 +23,7 @@ from boxsight.exporting.comparison import (
 from boxsight.exporting.images import batch_to_compare, choose_images
 from boxsight.exporting.options import ExportOptions
 from boxsight.exporting.targets import Targets, choose_targets
+from boxsight.files import Location
 from boxsight.hub.catalog import DEFAULT_MODEL
 from boxsight.hub.locate import Checkpoint, locate
 from boxsight.inference.compiler import Compiler
@@ -31,8 +33,6 @@ from boxsight.privacy import disable_telemetry
 from boxsight.runs.folder import Destination
 from boxsight.settings import share_out
 from boxsight.wording import plural
-
-Location = str | os.PathLike[str]
 
 _log = logging.getLogger("boxsight")
 
@@ -60,6 +60,7 @@ def export(
     output: Location | None = None,
     *,
     data: Dataset | Location | None = None,
+    format: Format | None = None,
     **settings: Any,
 ) -> Export:
     """Write a model as a file to deploy, by default in `runs/export/exp`.
@@ -80,7 +81,7 @@ def export(
     except (ModelError, OSError) as error:
         raise ModelError(f"{model}: {reason(error)}") from error
     targets = choose_targets(checkpoint.path, os.fspath(model), output, options, destination)
-    dataset = data if data is None or isinstance(data, Dataset) else read_dataset(data)
+    dataset = data if data is None or isinstance(data, Dataset) else read_dataset(data, format)
     try:
         with tempfile.TemporaryDirectory() as scratch:
             return _export(model, checkpoint, options, dataset, targets, Path(scratch))

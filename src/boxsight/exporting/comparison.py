@@ -31,11 +31,6 @@ class Comparison:
     milliseconds: float
 
     @property
-    def ap_change(self) -> float:
-        """In points, of 100."""
-        return 100 * (self.export.ap - self.source.ap)
-
-    @property
     def faster(self) -> bool:
         return self.source_milliseconds > _CLEAR_GAIN * self.milliseconds
 

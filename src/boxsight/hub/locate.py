@@ -14,7 +14,7 @@ from boxsight.hub.catalog import CATALOG
 from boxsight.hub.download import CONFIG_FILES, WEIGHT_FILES, fetch_file, fetch_huggingface
 
 # Raise this with any change to an importer or a network, so that old conversions are not reused.
-CONVERTER_REVISION = 1
+CONVERTER_REVISION = 2
 
 _REPOSITORY_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _MODEL_SUFFIXES = (".pt", ".pth", ".onnx", ".safetensors", ".bin", ".xml", ".engine", ".yaml")

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from boxsight.losses.regression import weighted_mean
+
 
 def pull_and_push(
     first: Tensor, second: Tensor, real: Tensor | None = None, margin: float = 1.0
@@ -22,8 +24,4 @@ def pull_and_push(
     others = ~torch.eye(real.shape[-1], dtype=torch.bool, device=real.device)
     pairs = real[..., None] & real[..., None, :] & others
     push = (margin - gaps).relu()
-    return _mean_of(pull, real), _mean_of(push, pairs)
-
-
-def _mean_of(values: Tensor, counted: Tensor) -> Tensor:
-    return (values * counted).sum() / counted.sum().clamp(min=1)
+    return weighted_mean(pull, real), weighted_mean(push, pairs)

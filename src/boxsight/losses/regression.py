@@ -39,3 +39,8 @@ def quantile(predicted: Tensor, wanted: Tensor, q: float = 0.5) -> Tensor:
         raise ValueError(f"q must be from 0 to 1, not {q}")
     shortfall = wanted - predicted
     return torch.maximum(q * shortfall, (q - 1) * shortfall)
+
+
+def weighted_mean(losses: Tensor, weights: Tensor) -> Tensor:
+    """0 where nothing counts."""
+    return (losses * weights).sum() / weights.sum().clamp(min=1)

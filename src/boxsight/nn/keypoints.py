@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from boxsight.choices import MOST_KEYPOINTS
 from boxsight.geometry import box_area, corners_to_center
 from boxsight.losses import binary_cross_entropy
+from boxsight.losses.regression import weighted_mean
 from boxsight.nn.heads import predictor
 from boxsight.settings import check_range
 
@@ -49,15 +50,11 @@ class KeypointHead(nn.Module):
         side = box_area(true_boxes).sqrt().clamp(min=1)[..., None]
         misses = (places - wanted[..., :2]).abs().sum(-1) / side
         return {
-            "points": _PLACE_GAIN * _mean(misses, weights * labelled),
-            "visible": _mean(binary_cross_entropy(logits, labelled), weights),
+            "points": _PLACE_GAIN * weighted_mean(misses, weights * labelled),
+            "visible": weighted_mean(binary_cross_entropy(logits, labelled), weights),
         }
 
     def _predict(self, features: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
         outputs = self.layers(features).float().unflatten(-1, (-1, 3))
         center, size = corners_to_center(boxes)[..., None, :].split(2, -1)
         return center + outputs[..., :2] * size, outputs[..., 2]
-
-
-def _mean(values: Tensor, weights: Tensor) -> Tensor:
-    return (values * weights).sum() / weights.sum().clamp(min=1)

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from boxsight.geometry import box_area, corners_to_center
-from boxsight.ops.candidates import gather_rows
-from boxsight.ops.matching import BACKGROUND, IGNORED, AnchorTargets
+from boxsight.ops.matching import BACKGROUND, IGNORED, AnchorTargets, owners_targets
 from boxsight.ops.syncs import block_size, where_true
 from boxsight.ops.targets import Targets
 
@@ -70,6 +69,4 @@ def assign_by_location(
     size = block_size(points, targets.real.shape[1] * len(points))
     columns = (one.split(size) for one in (targets.boxes, targets.real, targets.ignored))
     owners = torch.cat([owners_in(*images) for images in zip(*columns, strict=True)])
-    rows = owners.clamp(min=0)
-    labels = torch.where(owners < 0, owners, targets.labels.gather(1, rows))
-    return AnchorTargets(labels, gather_rows(targets.boxes, rows))
+    return owners_targets(owners, targets)

@@ -62,6 +62,11 @@ def anchor_targets(
 ) -> AnchorTargets:
     """The class and the box that `assign_by_iou` gives each anchor."""
     owners = assign_by_iou(anchors, targets.boxes, high, low, targets.ignored)
+    return owners_targets(owners, targets)
+
+
+def owners_targets(owners: Tensor, targets: Targets) -> AnchorTargets:
+    """The label and box of each anchor's owner (B, N), which may be BACKGROUND or IGNORED."""
     rows = owners.clamp(min=0)
     labels = torch.where(owners < 0, owners, targets.labels.gather(1, rows))
     return AnchorTargets(labels, gather_rows(targets.boxes, rows))

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from boxsight.geometry import box_area
+from boxsight.geometry.arrays import as_floats
 from boxsight.ops.syncs import constant
 from boxsight.settings import check_choice
 
@@ -36,7 +37,7 @@ def roi_pool(
     """
     check_choice("rule", rule, PoolRule)
     features, rois, (height, width) = (
-        _at_least_float(features),
+        as_floats(features),
         _numbered(regions, features),
         _pair(size),
     )
@@ -71,7 +72,7 @@ def roi_align(
     [[31.25, 34.75], [51.25, 54.75]]
     """
     check_choice("reduce", reduce, Reduction)
-    features, (height, width) = _at_least_float(features), _pair(size)
+    features, (height, width) = as_floats(features), _pair(size)
     # For a maximum, each sample is made a bin of its own.
     finer, per_bin = (samples, 1) if reduce == "max" else (1, samples)
     rois, bins = _numbered(regions, features).to(features), (height * finer, width * finer)
@@ -120,7 +121,7 @@ def _bins(start: Tensor, end: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 def _numbered(regions: Tensor, features: Tensor) -> Tensor:
     """As (K, 5). torchvision does not check the images' numbers, and would read past its memory."""
-    regions = _at_least_float(regions)
+    regions = as_floats(regions)
     if regions.ndim == 2 and regions.shape[1] == 5:
         numbers = regions[:, 0]
         if torch.compiler.is_exporting() or ((numbers >= 0) & (numbers < len(features))).all():
@@ -132,10 +133,6 @@ def _numbered(regions: Tensor, features: Tensor) -> Tensor:
         raise ValueError(f"regions must be (B, R, 4) or (K, 5), not {tuple(regions.shape)}")
     images = torch.arange(regions.shape[0], device=regions.device).to(regions)[:, None, None]
     return torch.cat([images.expand(-1, regions.shape[1], 1), regions], 2).flatten(0, 1)
-
-
-def _at_least_float(tensor: Tensor) -> Tensor:
-    return tensor.to(torch.promote_types(tensor.dtype, torch.float32))
 
 
 def _pair(size: Size) -> tuple[int, int]:

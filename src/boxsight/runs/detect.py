@@ -32,7 +32,7 @@ from boxsight.settings import setting
 from boxsight.team import Team
 
 _CROP_GROWTH, _CROP_MARGIN = 1.02, 10  # the context that YOLOv5's crops have
-_OF_ANOTHER_RANK = re.compile(r"detections\.\d+\.jsonl|predictions\.\d+\.csv")
+_OF_A_WHOLE_RUN = re.compile(r"detections\.\d+\.jsonl|predictions(\.\d+)?\.csv")
 
 
 @dataclass(frozen=True)
@@ -168,7 +168,7 @@ class DetectRun:
         """Remove what an earlier run wrote for these images, since this one may find less."""
         ours = self._names.is_ours
         for path in list(self.folder.iterdir()):
-            if _OF_ANOTHER_RANK.fullmatch(path.name):
+            if _OF_A_WHOLE_RUN.fullmatch(path.name):
                 path.unlink()
         if self._saving.save_txt:
             for path in list(self.folder.glob("labels/*.txt")):

@@ -11,7 +11,6 @@ from boxsight.card import Card
 from boxsight.data.augmentation import LEAST_SIDE
 from boxsight.data.dataset import Dataset, Split
 from boxsight.data.discovery import Format
-from boxsight.data.pictures import box_shapes
 from boxsight.data.views import Views, training_views
 from boxsight.detectors.base import Task, Trainable, WithKeypoints
 from boxsight.devices.choice import CPU, TORCH_CPU
@@ -79,7 +78,7 @@ def prepare(
     sources = _sources(card, train)
     if kept := [name for name, old in zip(train.class_names, sources, strict=True) if old >= 0]:
         notes.append(f"Classes that the model already knows: {some_of(kept)}")
-    shapes = torch.from_numpy(box_shapes(train, resize.size[0])).float()
+    shapes = torch.from_numpy(train.box_shapes(resize.size[0])).float()
     notes += detector.adapt(Task(sources, None if options.noautoanchor else shapes))
     layout, remarks = _adapt_keypoints(detector, card.keypoints, dataset.keypoints, train)
     notes += remarks + _too_small(shapes, resize.size[0])

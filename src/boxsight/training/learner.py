@@ -1,6 +1,5 @@
 """A model in training: one step of learning, and the state that the next step needs."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
@@ -11,7 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from boxsight.detectors.base import Trainable
-from boxsight.devices.choice import autocast, choose_precision, torch_device
+from boxsight.devices.choice import autocast, choose_precision, is_out_of_memory, torch_device
 from boxsight.devices.team import noticing_losses
 from boxsight.errors import TrainingError
 from boxsight.ops.targets import Targets
@@ -38,7 +37,7 @@ class _Losses(nn.Module):
         return self.detector.loss(images, targets)
 
 
-def _shared(losses: _Losses, device: torch.device) -> nn.Module:
+def _shared(losses: _Losses, device: torch.device) -> DistributedDataParallel:
     """Its gradients become the mean of every process's. The first's batch norms are those kept."""
     with noticing_losses():
         group = distributed.new_group(backend="nccl" if device.type == "cuda" else "gloo")
@@ -84,8 +83,7 @@ class Learner:
             losses = self._backward(lesson.to(self._device))
         self._scaler.unscale_(self._optimiser)
         norm = torch.nn.utils.clip_grad_norm_(self._learning.values(), _LARGEST_GRADIENT)
-        # The step's one wait for a GPU.
-        *numbers, gradient = torch.stack([*losses.values(), norm]).detach().tolist()
+        *numbers, gradient = self._read(torch.stack([*losses.values(), norm]).detach())
         values = dict(zip(losses, numbers, strict=True))
         causes = {f"{name} loss": value for name, value in values.items()}
         if not self._scaler.is_enabled():  # that finds its scale by overflowing, and skips the step
@@ -102,6 +100,13 @@ class Learner:
         window = 1 + self._plan.recipe.average * step
         get_ema_multi_avg_fn(1 - 1 / window)(*self._averaged, None)
         return values
+
+    def _read(self, values: Tensor) -> list[float]:
+        """The team's means, so that all stop or none. It is the step's one wait for a GPU."""
+        if isinstance(self._losses, DistributedDataParallel):
+            with noticing_losses():
+                distributed.all_reduce(values, group=self._losses.process_group)
+        return [value / self._rank.count for value in values.tolist()]
 
     def _seed(self, step: int) -> None:
         """By the step, so that there is no random state to save."""
@@ -123,8 +128,7 @@ class Learner:
         try:
             yield
         except RuntimeError as error:
-            # Only CUDA's has a class of its own.
-            if not re.search("out of memory|can't allocate memory", str(error)):
+            if not is_out_of_memory(error):
                 raise
             size, side = self._plan.batch_size, self._plan.imgsz
             smaller = f"--batch-size {size // 2}, or " if size // 2 >= self._rank.count else ""

@@ -38,6 +38,9 @@ class Loader:
         cores = usable_cores()
         usual = min(cores // 4, 8) if job.device == CPU else min(max(cores - 1, 1), 16)
         self._workers = usual if resources.workers is None else resources.workers
+        if self._workers and self._forks:
+            self._images.fill(self._workers)
+        job.team.from_all(None)  # here, since a wait for gradients soon times out
 
     def feed(self, schedule: Schedule, recipe: Recipe) -> Generator[Lesson, None, None]:
         """Batches without end, from the schedule's present step."""

@@ -20,14 +20,13 @@ from boxsight.choices import (
 )
 from boxsight.devices.choice import DEVICE_HELP, check_device
 from boxsight.errors import SettingsError
+from boxsight.files import Location
 from boxsight.hub.blueprints import DEFAULT_BLUEPRINT
 from boxsight.inference.compiler import Precision
 from boxsight.inference.options import MAX_INPUT_SIDE, check_tile
 from boxsight.settings import check_choice, check_range, setting
 from boxsight.training.recipe import read_hyp
 from boxsight.wording import sizes_as_text
-
-Location = str | os.PathLike[str]
 
 FAMILY_SETTINGS = (
     "backbone",
@@ -61,7 +60,7 @@ class Options:
         "How many a cell, to be fitted by k-means; or their sizes in pixels, such as 16x16,32x24.",
         flag_type=str | None,
     )
-    box_loss: BoxLoss | None = setting(None, "The regression loss, where a model learns offsets.")
+    box_loss: BoxLoss | None = setting(None, "The loss, where a model learns box offsets.")
     cell_loss: CellLoss | None = setting(None, "For yolo-grid. By default, logistic.")
     stride: GridStride | None = setting(None, "For yolo-grid: a cell's side in pixels.")
     roi: RoiOperator | None = setting(None, "For faster-rcnn: how a region is cut from its map.")

@@ -9,7 +9,6 @@ import numpy as np
 from boxsight.card import ResizeRule
 from boxsight.data.dataset import Split
 from boxsight.data.discovery import Format
-from boxsight.data.pictures import box_shapes
 from boxsight.errors import SettingsError
 from boxsight.geometry.placement import place
 from boxsight.inference.compiler import Precision
@@ -52,7 +51,7 @@ class Plan:
 
 def default_imgsz(split: Split) -> int:
     """Time grows with its square, so as small as leaves the small objects visible."""
-    small = np.quantile(np.sqrt(box_shapes(split, long_side=1).prod(1)), 0.1)
+    small = np.quantile(np.sqrt(split.box_shapes(long_side=1).prod(1)), 0.1)
     wanted = np.clip(_SMALLEST_SIDE / small, 320, 640)
     return int(max(64, min(wanted, np.median(split.sizes.max(1)))))
 

@@ -13,7 +13,8 @@ from boxsight.card import Card
 from boxsight.data.dataset import Dataset
 from boxsight.data.views import training_views
 from boxsight.detectors.base import Trainable
-from boxsight.errors import ModelError, TrainingError, reason
+from boxsight.devices.choice import choose_precision
+from boxsight.errors import ModelError, SettingsError, TrainingError, reason
 from boxsight.team import Team
 from boxsight.training.history import History
 from boxsight.training.job import Job
@@ -55,6 +56,10 @@ class Stopped(NamedTuple):
                 f" boxsight train {quoted(dataset.path)} --weights {quoted(self.path)}"
             )
         plan = replace(plan, data=str(dataset.path.absolute()))  # it may have moved
+        try:
+            choose_precision(plan.precision, device, safe=True, learning=True)
+        except SettingsError:  # it was begun on another device
+            plan = replace(plan, precision="auto")
         views = training_views(splits.train, self.card.tile)
         return Job(plan, dataset, splits, views, self.detector, self.card, device, team)
 

@@ -39,11 +39,7 @@ class Validator:
             cause = reason(error.__cause__ or error)
             raise ModelError(f"{job.plan.model} cannot be exported to ONNX: {cause}") from error
         self.seconds = 0.0
-        self._twin = (
-            None if job.device == CPU else copy.deepcopy(job.detector).requires_grad_(False)
-        )
-        if self._twin:  # its weights are changed in place, so its CUDA graphs serve every time
-            self._on_device = Model(torch_engine(self._twin, job.card, job.device, "auto"), name)
+        self._twin = None if job.device == CPU else copy.deepcopy(job.detector)
 
     def export(self, weights: Weights, path: Path) -> None:
         self._template.write(weights, self._job.card, path)
@@ -69,7 +65,9 @@ class Validator:
     def _model(self, weights: Weights) -> Iterator[Model]:
         if self._twin:
             self._twin.load_state_dict(weights)
-            yield self._on_device
+            # Made anew, so that its CUDA graphs' memory is training's again afterwards.
+            engine = torch_engine(self._twin, self._job.card, self._job.device, "auto")
+            yield Model(engine, self._name)
             return
         with tempfile.TemporaryDirectory() as scratch:  # the user's cache would only fill up
             path = Path(scratch, "model.onnx")

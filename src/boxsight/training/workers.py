@@ -1,6 +1,6 @@
 """Makes batches in other processes. Threads would keep the one that drives a GPU from the GIL."""
 
-import signal
+import os
 import warnings
 from collections.abc import Generator, Iterable
 from typing import Any
@@ -20,7 +20,6 @@ def in_processes(
     batches: Batches, images: ImageCache, orders: Iterable[Order], workers: int, pinned: bool
 ) -> Generator[Lesson, None, None]:
     """They are forked, and so share the images that are in memory by then."""
-    images.fill(workers)
     with warnings.catch_warnings(action="ignore"):  # its own idea of how many workers suit
         made = iter(
             DataLoader(
@@ -50,4 +49,4 @@ class _Lessons(Dataset[Any]):
 
 def _begin(_: int) -> None:
     cv2.setNumThreads(0)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the trainer ends them, once it has saved
+    os.setpgrp()  # so that signals to the run miss them: the trainer ends them, once it has saved

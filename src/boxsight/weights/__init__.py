@@ -1,1 +1,1 @@
-"""Importers of foreign checkpoints, one file a format."""
+"""Opens checkpoints, boxsight's own and foreign ones: one file a format."""

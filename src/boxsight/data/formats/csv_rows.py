@@ -9,10 +9,11 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
+from boxsight.data.class_lists import listed_classes
 from boxsight.data.dataset import Split
 from boxsight.data.findings import Findings, Kind
 from boxsight.data.formats.csv_columns import Columns, Form, find_columns
-from boxsight.data.records import Box, Record, assemble, backgrounds, listed_classes
+from boxsight.data.records import Box, Record, assemble, backgrounds
 from boxsight.data.text import fault, is_true, number, read_text, stated_size
 from boxsight.data.tree import Tree, split_in
 from boxsight.errors import ImageError

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 import msgspec
 
+from boxsight.data.class_lists import listed_classes
 from boxsight.data.dataset import Split
 from boxsight.data.findings import Findings, Kind
 from boxsight.data.formats.documents import item_fault, read_json
-from boxsight.data.records import Box, Record, assemble, backgrounds, bounding_box, listed_classes
+from boxsight.data.records import Box, Record, assemble, backgrounds, bounding_box
 from boxsight.data.text import stated_size
 from boxsight.data.tree import Tree, is_image, stem_of
 

@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from boxsight.data.class_lists import listed_classes
 from boxsight.data.dataset import SPLIT_ORDER, Split
 from boxsight.data.findings import Findings, Kind
 from boxsight.data.formats.markup import Element, read_xml, text_of
-from boxsight.data.records import Box, Record, assemble, backgrounds, bounding_box, listed_classes
+from boxsight.data.records import Box, Record, assemble, backgrounds, bounding_box
 from boxsight.data.text import fault, is_true, number, read_lines, stated_size
 from boxsight.data.tree import Tree, is_image, split_in, stem_of
 from boxsight.naming import fold

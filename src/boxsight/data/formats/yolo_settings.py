@@ -5,9 +5,9 @@ from typing import Any
 
 import yaml
 
+from boxsight.data.class_lists import class_files
 from boxsight.data.formats.yolo_paths import SPLIT_KEYS, resolve
 from boxsight.data.formats.yolo_rows import MAX_CLASSES
-from boxsight.data.records import class_files
 from boxsight.data.text import fault, read_bytes, read_lines, read_text
 from boxsight.data.tree import Tree
 from boxsight.objects import KeypointLayout
