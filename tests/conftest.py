@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from boxsight.cli.main import main
 from boxsight.privacy import disable_telemetry
 
 disable_telemetry()  # before any test imports an oracle
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts ignoring it
 if "PYTEST_XDIST_WORKER" in os.environ:  # each has one core's worth; a child process likewise
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)

@@ -21,7 +21,7 @@ from pathlib import Path
 
 import labelled
 import onnx
-from pictures import RED, cells
+from pictures import BLUE, cells
 
 import boxsight
 
@@ -134,7 +134,7 @@ def cards(folder, luck):
     good = json.loads(entry.value) | {"arguments": {}}
 
     def use():
-        found = boxsight.load(path)(cells((2, 2, RED), width=200))
+        found = boxsight.load(path)(cells((2, 2, BLUE), width=200))
         return found.draw(), str(found)
 
     while True:

@@ -15,6 +15,8 @@ from boxsight.exporting import call
 from boxsight.exporting.comparison import Comparison
 from boxsight.exporting.images import choose_images
 
+COLOURS = "red", "green", "blue"
+
 
 @pytest.fixture(autouse=True)
 def empty_folder(tmp_path, monkeypatch):
@@ -48,7 +50,7 @@ def test_int8_is_calibrated_scored_and_kept(cli, weights, flags, monkeypatch):
 
 def test_a_network_with_shortcuts_and_signed_activations_stays_right(tmp_path, monkeypatch):
     monkeypatch.setattr(call, "require_a_score", lambda *_: None)
-    seeded = save_checkpoint(tmp_path / "seeded.pt", seeded_network())
+    seeded = save_checkpoint(tmp_path / "seeded.pt", seeded_network(names=COLOURS))
     done = boxsight.export(seeded, "a.onnx", int8=True, imgsz=96, data=write_cells("cells"))
     first, second = in_both_runtimes(done.path, done.path, SCENE[None])
     np.testing.assert_allclose(first["scores"], second["scores"], atol=0.02)

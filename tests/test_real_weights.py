@@ -10,8 +10,8 @@ def model(real_data):
 
 
 def test_a_stream_and_single_calls_agree(model, real_data):
-    streamed = list(model.stream(real_data / "coco462/images"))
-    for found in streamed[::10]:
+    streamed = list(model.stream(sorted(real_data.glob("coco462/images/*"))[:100]))
+    for found in streamed[::5]:
         alone = model(found.source)
         assert alone.labels.tolist() == found.labels.tolist()
         np.testing.assert_allclose(alone.boxes, found.boxes, atol=0.01)

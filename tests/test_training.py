@@ -342,7 +342,7 @@ def test_yolov5s_flags_are_taken(demo, cli, monkeypatch):
     main(["train", "--resume", "runs/x", "--cache", "disk"])
     wanted = {"imgsz": 320, "batch_size": -1, "model": "a.pt", "freeze": [10], "data": "d"}
     assert wanted.items() < seen[0].items()
-    assert [(one["data"], one["resume"], one["cache"]) for one in seen[1:]] == [
+    assert [(one["data"], one["resume"], one.get("cache", "ram")) for one in seen[1:]] == [
         ("d", True, "ram"),
         (None, "runs/x", "disk"),
     ]

@@ -7,9 +7,12 @@ import msgspec
 
 from boxsight.errors import ModelError
 from boxsight.objects import KeypointLayout
+from boxsight.settings import check_range
 
 FORMAT_VERSION = 2  # a card of version 1 is one of these, with the newer fields at their defaults
 METADATA_KEY = "boxsight"
+MAX_INPUT_SIDE = 8192
+LEAST_TILE, MOST_TILE = 64, 16_384
 
 
 @dataclass(frozen=True)
@@ -68,9 +71,23 @@ class Card:
         try:
             if (version := msgspec.json.decode(text, type=_Header).format_version) > FORMAT_VERSION:
                 raise ModelError(f"its format is version {version}, which needs a newer boxsight")
-            return replace(msgspec.json.decode(text, type=Card), format_version=FORMAT_VERSION)
-        except msgspec.MsgspecError as error:
+            _check(card := msgspec.json.decode(text, type=Card))
+        except (msgspec.MsgspecError, ValueError, RecursionError) as error:
             raise ModelError(f"its card is damaged: {error}") from error
+        return replace(card, format_version=FORMAT_VERSION)
+
+
+def _check(card: Card) -> None:
+    resize, points = card.resize, card.keypoints
+    for side in *resize.size, resize.short_side:
+        check_range("a size", side, 1, MAX_INPUT_SIDE)
+    check_range("multiple", resize.multiple, 1, 1024)
+    for threshold in card.conf, card.nms.iou, card.nms.scoring_iou:
+        check_range("a threshold", threshold, 0.0, 1.0)
+    check_range("tile", card.tile, LEAST_TILE, MOST_TILE)
+    if points:
+        for number in *(points.flip or ()), *(end for bone in points.skeleton for end in bone):
+            check_range("a keypoint's number", number, 0, len(points.names) - 1)
 
 
 class _Header(msgspec.Struct):

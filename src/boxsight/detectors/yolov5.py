@@ -69,6 +69,9 @@ class YoloV5(Trainable):
         super().__init__()
         self.arguments = {"layers": layers, "sources": sources, "head": head}
         self.recipe = {"lr0": 0.0008}
+        for number, read in enumerate(sources[1:], 1):
+            if not all(0 <= source < number for source in read):
+                raise ValueError(f"layer {number} reads {read}, which do not all come before it")
         self.sources = sources
         self.model = nn.ModuleList([*map(_build, layers), Head(**head)])
         self.dropout = nn.Dropout2d()

@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 OVERLAP = 0.2  # of a tile's side, at least
-LEAST_TILE, MOST_TILE = 64, 16_384
 
 
 def tile_windows(width: int, height: int, tile: int) -> NDArray[np.int64]:

@@ -8,7 +8,7 @@ from onnx_ir import DataType
 from onnxscript import opset18
 
 import boxsight.ops.proposals  # noqa: F401  (it registers `nms_mask`)
-from boxsight.inference.options import MAX_INPUT_SIDE
+from boxsight.card import MAX_INPUT_SIDE
 
 op: Any = opset18
 

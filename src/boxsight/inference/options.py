@@ -10,13 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from boxsight.card import Card, ResizeRule
+from boxsight.card import LEAST_TILE, MAX_INPUT_SIDE, MOST_TILE, Card, ResizeRule
 from boxsight.errors import SettingsError
 from boxsight.geometry.placement import with_size
-from boxsight.geometry.tiles import LEAST_TILE, MOST_TILE
 from boxsight.settings import check_range, setting
 
-MAX_INPUT_SIDE = 8192
 _AGNOSTIC_IOU = 0.45
 _USUAL_MOST = 1000
 

@@ -4,10 +4,13 @@ import os
 from functools import partial
 from typing import TypeGuard
 
-from boxsight.errors import ImageError
+import numpy as np
+
+from boxsight.errors import ImageError, ModelError
 from boxsight.geometry.placement import place
 from boxsight.inference.detections import Detections
 from boxsight.inference.engine import Engine, Runs
+from boxsight.inference.found import Found
 from boxsight.inference.options import Rules
 from boxsight.inference.schedule import Streak
 from boxsight.inference.selection import select
@@ -74,9 +77,11 @@ class Predictor:
             alike = max(alike, common.extend(placement.canvas))
             common = alike >= self._schedule.worth_specialising
         first_k = self._schedule.first_k(rules.conf)
-        found, kept = select(
-            lambda k: runner.run(canvas, k, specialise=common and k == first_k), first_k, rules
-        )
+
+        def find(k: int) -> Found:
+            return self._fitting_the_card(runner.run(canvas, k, specialise=common and k == first_k))
+
+        found, kept = select(find, first_k, rules)
         points = found.keypoints
         return Objects(
             placement.to_original(found.boxes[kept]),
@@ -84,6 +89,15 @@ class Predictor:
             found.scores[kept],
             keypoints=None if points is None else placement.points_to_original(points[kept]),
         )
+
+    def _fitting_the_card(self, found: Found) -> Found:
+        """A graph's card can be edited, and the graph does not say how many classes it has."""
+        names, layout = self._card.class_names, self._card.keypoints
+        if found.labels.max(initial=0) >= len(names):
+            raise ModelError(f"its card names {len(names)} classes, and the model has more")
+        if layout and np.shape(found.keypoints)[1:2] != (len(layout.names),):
+            raise ModelError("its card's keypoints are not the model's")
+        return found
 
 
 def is_path(image: object) -> TypeGuard[str | os.PathLike[str]]:

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from boxsight.card import Card
+from boxsight.card import MAX_INPUT_SIDE, Card
 from boxsight.choices import (
     MOST_ANCHORS,
     MOST_WIDTH,
@@ -23,7 +23,7 @@ from boxsight.errors import SettingsError
 from boxsight.files import Location
 from boxsight.hub.blueprints import DEFAULT_BLUEPRINT
 from boxsight.inference.compiler import Precision
-from boxsight.inference.options import MAX_INPUT_SIDE, check_tile
+from boxsight.inference.options import check_tile
 from boxsight.settings import check_choice, check_range, setting
 from boxsight.training.recipe import read_hyp
 from boxsight.wording import sizes_as_text

@@ -13,6 +13,7 @@ from boxsight.detectors.base import Trainable
 from boxsight.detectors.families import FAMILIES
 from boxsight.errors import ModelError, reason
 from boxsight.files import write_whole
+from boxsight.settings import check_range
 
 _PROGRESS_KEY = "boxsight.training"
 _PROGRESS_PREFIX = "training/"
@@ -50,6 +51,7 @@ def load_model(path: Path) -> tuple[Trainable, Card]:
     build, arguments = FAMILIES[card.family], dict(card.arguments)
     arguments.pop("pretrained", None)  # a file does not get to start a download
     try:
+        check_range("dropout", arguments.get("dropout", 0) + 0.0, 0.0, 1.0)
         with torch.device("meta"):  # takes no memory, whatever size the card claims
             build(**arguments).load_state_dict(weights, assign=True)
         detector = build(**arguments)
