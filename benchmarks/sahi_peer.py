@@ -26,7 +26,9 @@ def main(checkout: str, weights: str, folder: str, tile: str, conf: str, iou: st
         found = get_sliced_prediction(str(path), model, int(tile), int(tile), verbose=0)
         rows += found.to_coco_predictions(image_id=int(path.stem))
     keys = "image_id", "category_id", "bbox", "score"
-    Path(to).write_text(json.dumps([{key: row[key] for key in keys} for row in rows]))
+    Path(to).write_text(
+        json.dumps([{key: row[key] for key in keys} for row in rows], default=float)
+    )
 
 
 if __name__ == "__main__":

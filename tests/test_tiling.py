@@ -110,6 +110,12 @@ def test_tiles_find_what_the_whole_image_loses(colour_model):
     assert len(colour_model(LARGE, max_det=4, **TILED)) == 4
 
 
+def test_lines_are_drawn_at_a_tiles_scale(colour_model):
+    found = colour_model(cells((2, 2, RED), height=160, width=4000), **TILED)
+    np.testing.assert_array_equal(found.draw(), found.draw(line_thickness=2))
+    assert len(found) == 1
+
+
 def test_the_usual_limit_is_for_each_tile(colour_model):
     crowd = cells(*product(range(0, 82, 2), range(0, 82, 2), [RED]), height=656, width=656)
     assert len(colour_model(crowd, **TILED)) == 41 * 41

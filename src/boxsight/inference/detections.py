@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from boxsight.errors import ImageError
-from boxsight.media.drawing import Style, draw
+from boxsight.media.drawing import Style, draw_in_place
 from boxsight.media.images import Pixels, encode_image, read_image
 from boxsight.media.resize import shrink
 from boxsight.media.video import Frame
@@ -23,6 +23,7 @@ class Detections(Objects):
     file: str | None = None  # the absolute path of the file behind it, even for a PIL image
     width: int
     height: int
+    tile: int | None = None  # the side of the squares that it was cut into
     damage: str | None = None  # the decoder's complaint about a file that it could still read
     pixels: Pixels | None = None  # a stream over files lets these go, so a list of it stays small
     origin: Frame | None = None  # what holds the pixels of a video's frame
@@ -46,7 +47,8 @@ class Detections(Objects):
 
     def draw(self, **style: Any) -> Pixels:
         """A copy of the image with the objects on it. Keywords are the fields of `Style`."""
-        return draw(self.image, self, Style(**style))
+        draw_in_place(pixels := self.image.copy(), self, Style(**style), self.tile)
+        return pixels
 
     def save(self, path: str | os.PathLike[str], **style: Any) -> None:
         """Write the drawn image to `path`."""

@@ -19,7 +19,7 @@ Indices = NDArray[np.intp]
 _OUTWARD = np.array([-1, -1, 1, 1], np.float32)  # times this, a side is larger the further out
 _MARGIN = 0.02  # of a tile: a box that ends this near to its edge is cut
 _SAME = 0.45  # the IoU of two sightings of one object, in the part that both views show
-_DOUBT = 0.5  # times the score of what one view found, and a better view did not
+_DOUBT = 0.25  # times the score of what one view found, and a better view did not
 _HEARD = 0.25  # of the best sighting's score: a fainter one has no say in the box
 
 

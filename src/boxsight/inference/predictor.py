@@ -41,7 +41,8 @@ class Predictor:
             file = source or getattr(image, "filename", None)
             pixels, damage = decode(image)
         height, width = pixels.shape[:2]
-        if rules.tile and max(height, width) > rules.tile:
+        tile = rules.tile if rules.tile and max(height, width) > rules.tile else None
+        if tile:
             found = self._in_tiles(pixels, rules, source or "an image")
         else:
             found = self._look(runner, common, pixels, rules)
@@ -56,6 +57,7 @@ class Predictor:
             file=os.path.abspath(file) if file else None,  # noqa: PTH100
             width=width,
             height=height,
+            tile=tile,
             damage=damage,
             pixels=None if frame else pixels,
             origin=frame,

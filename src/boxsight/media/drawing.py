@@ -53,9 +53,9 @@ def draw(image: ImageLike, objects: Objects, style: Style | None = None) -> Pixe
     return pixels
 
 
-def draw_in_place(pixels: Pixels, objects: Objects, style: Style) -> None:
-    """As `draw`, without the copy."""
-    thickness = style.line_thickness or max(2, round(max(pixels.shape[:2]) / 400))
+def draw_in_place(pixels: Pixels, objects: Objects, style: Style, tile: int | None = None) -> None:
+    """As `draw`, without the copy. Lines are as thin as suit a `tile`, where objects are small."""
+    thickness = style.line_thickness or max(2, round((tile or max(pixels.shape[:2])) / 400))
     # Last to first, so that the best end on top; captions last, so that no line crosses them.
     items = list(objects)[::-1]
     for item in items:

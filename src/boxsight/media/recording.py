@@ -19,7 +19,7 @@ _LONE_FRAME = _TICKS // 25
 _LONGEST_GAP = 3600  # seconds; in MP4, a frame cannot last many times that
 # In fragments of a second until it is closed, so even a killed process leaves a file that plays.
 _CONTAINER = {"movflags": "hybrid_fragmented", "frag_duration": "1000000", "flush_packets": "1"}
-_ENCODER = {"preset": "superfast", "crf": "23", "bf": "0", "g": "120"}
+_ENCODER = {"preset": "ultrafast", "crf": "23", "bf": "0", "g": "120"}
 _BT601, _LIMITED_RANGE = 6, 1  # FFmpeg's numbers for what OpenCV converts to
 
 

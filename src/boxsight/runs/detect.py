@@ -126,7 +126,7 @@ class DetectRun:
                 self._save_crops(found, stem)
             if not self._saving.nosave:
                 pixels = np.require(found.image, requirements="W")
-                draw_in_place(pixels, found, self._style)
+                draw_in_place(pixels, found, self._style, found.tile)
                 if found.origin and found.frame:
                     found.origin.content = pixels
                 else:
