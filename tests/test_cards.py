@@ -52,3 +52,11 @@ def test_a_layer_that_reads_a_later_one_is_refused(tmp_path):
     network.model[2].f = 7
     with pytest.raises(ModelError, match="layer 2 reads"):
         boxsight.load_torch(save_checkpoint(tmp_path / "a.pt", network))
+
+
+def test_a_layer_that_fails_only_when_it_is_run_gets_a_clear_error(tmp_path):
+    network = seeded_network()
+    network.model[1].bn.eps = -1.0
+    model = boxsight.load(save_checkpoint(tmp_path / "a.pt", network), device="torch-cpu")
+    with pytest.raises(ModelError, match="cannot run at 96x64"):
+        model(cells(), imgsz=96)

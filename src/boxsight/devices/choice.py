@@ -65,7 +65,7 @@ def choose_device(device: str | int | None) -> str:
     return CPU
 
 
-def is_out_of_memory(error: RuntimeError) -> bool:
+def is_out_of_memory(error: Exception) -> bool:
     """Only CUDA's has a class of its own."""
     return bool(re.search("out of memory|can't allocate memory", str(error)))
 

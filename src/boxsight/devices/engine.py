@@ -107,7 +107,7 @@ class _Batcher:
             try:
                 found += self._passes.run(rest[:size], shape._replace(batch=size), common)
                 continue
-            except RuntimeError as error:
+            except Exception as error:  # a foreign checkpoint can be wrong in any way
                 if not is_out_of_memory(error):
                     problem = f"the model cannot run at {where} on {self._device}"
                     raise ModelError(f"{problem}: {reason(error)}") from error

@@ -4,8 +4,6 @@ import os
 from functools import partial
 from typing import TypeGuard
 
-import numpy as np
-
 from boxsight.errors import ImageError, ModelError
 from boxsight.geometry.placement import place
 from boxsight.inference.detections import Detections
@@ -97,7 +95,7 @@ class Predictor:
         names, layout = self._card.class_names, self._card.keypoints
         if found.labels.max(initial=0) >= len(names):
             raise ModelError(f"its card names {len(names)} classes, and the model has more")
-        if layout and np.shape(found.keypoints)[1:2] != (len(layout.names),):
+        if layout and (found.keypoints is None or found.keypoints.shape[1] != len(layout.names)):
             raise ModelError("its card's keypoints are not the model's")
         return found
 

@@ -17,6 +17,7 @@ from boxsight.devices.choice import choose_device
 from boxsight.devices.team import join_team
 from boxsight.errors import SettingsError, TrainingError
 from boxsight.evaluation.result import Evaluation
+from boxsight.files import Location
 from boxsight.interrupts import handling_ctrl_c
 from boxsight.privacy import disable_telemetry
 from boxsight.ranks import this_rank, usable_cores
@@ -24,7 +25,7 @@ from boxsight.runs.folder import Destination
 from boxsight.settings import check_range, share_out
 from boxsight.training.display import Display
 from boxsight.training.folders import LAST, WeightFiles, find_run, sole_use
-from boxsight.training.options import Location, Options, Resources
+from boxsight.training.options import Options, Resources
 from boxsight.training.schedule import Clock
 from boxsight.training.study import STUDY_FILE, Study
 
