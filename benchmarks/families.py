@@ -84,7 +84,7 @@ def main() -> None:
             pool.map(lambda job: train(*job, arguments.minutes, arguments.work, cores), jobs)
         )
     for (data, _), folder in zip(jobs, folders, strict=True):
-        print(f"{folder.name:32}{describe(data, folder)}", flush=True)
+        print(f"{folder.name:36}{describe(data, folder)}", flush=True)
 
 
 if __name__ == "__main__":

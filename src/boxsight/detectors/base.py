@@ -46,6 +46,7 @@ class Trainable(Detector):
     bf16_safe = True  # whether its export may run in bf16 unasked
     least_side = 0  # in pixels: a smaller input would only be padded, or be too coarse
     learns_in_bf16 = True  # whether it may be trained in bf16 unasked
+    batch_share = 1.0  # of the usual batch on a processor: a slow network needs the extra steps
     frozen = 0  # how many of its pretrained layers a small dataset leaves alone
 
     @abstractmethod

@@ -34,7 +34,7 @@ class Detr(Trainable):
     is built from `config`, unless it is given.
     """
 
-    frozen = 3
+    batch_share = 0.5
     least_side = 640  # it was trained at that or more, and DETR's one map has cells of 32 px
     runs_without_host = False  # SciPy matches its queries
     mean: Tensor
@@ -61,7 +61,9 @@ class Detr(Trainable):
         self.register_buffer("std", torch.tensor(std), persistent=False)
         # The others compute where to sample inside the network, and bf16 moves that by pixels.
         self.bf16_safe = self.learns_in_bf16 = config["model_type"] == "detr"
-        self.recipe = {"lr0": 0.001, "trunk_lr": 0.1, "weight_decay": 0.001}
+        self.frozen = len(self.trunk()) - 1  # the backbone
+        # Mosaics may hold more objects than it has queries.
+        self.recipe = {"trunk_lr": 0.2, "weight_decay": 0.001, "mosaic": 0.0, "scale": 0.2}
         self.arguments = {
             "config": config,
             "mean": list(mean),

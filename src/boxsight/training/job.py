@@ -91,7 +91,9 @@ def prepare(
     team, gpu = team or Team(), device not in (CPU, TORCH_CPU)
     batch_size = options.batch_size
     if batch_size is None or batch_size == -1:
-        batch_size = defaults.default_batch_size(len(train), gpu, team.rank.count)
+        batch_size = defaults.default_batch_size(
+            len(train), gpu, team.rank.count, detector.batch_share
+        )
     plan = Plan(
         data=str(dataset.path.absolute()),
         format=format,

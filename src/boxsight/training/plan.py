@@ -64,9 +64,9 @@ def default_epochs(images: int) -> int:
     return min(max(round(1200 / math.sqrt(images)), 10), 150)
 
 
-def default_batch_size(images: int, gpu: bool = False, processes: int = 1) -> int:
+def default_batch_size(images: int, gpu: bool = False, processes: int = 1, share: float = 1) -> int:
     """Small batches learn most for the time, and much hardware needs larger ones to keep busy."""
-    each = _GPU_BATCH if gpu else min(_USUAL_BATCH * math.ceil(usable_cores() / 8), 32)
+    each = _GPU_BATCH if gpu else int(share * min(_USUAL_BATCH * math.ceil(usable_cores() / 8), 32))
     wanted = min(each * processes, max(_USUAL_BATCH, images // 32), max(images, 2))
     return max(wanted, _LEAST_SHARE * processes if processes > 1 else 0)
 
@@ -76,7 +76,7 @@ def frozen_layers(
 ) -> tuple[int, ...]:
     """The first layers cost most to train, and few images cannot improve on them."""
     if freeze is None:
-        return tuple(range(min(usual, layers // 2) if images < _FREEZE_BELOW else 0))
+        return tuple(range(min(usual, layers - 1) if images < _FREEZE_BELOW else 0))
     listed = np.atleast_1d(freeze).tolist()
     chosen = tuple(range(listed[0]) if len(listed) == 1 else listed)
     if chosen and max(chosen) >= layers:
