@@ -1,13 +1,13 @@
 """The command's process: a quick start and a quick end around `cli.main`."""
 
 import atexit
-import gc
 import io
 import os
 import sys
 from contextlib import suppress
 from typing import NoReturn
 
+from boxsight.garbage import collecting_rarely
 from boxsight.interrupts import handle_stop_signals
 
 
@@ -17,11 +17,11 @@ def run() -> NoReturn:
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
     if isinstance(sys.stdout, io.TextIOWrapper):  # a class name may be outside the locale's letters
         sys.stdout.reconfigure(errors="backslashreplace")
-    gc.set_threshold(200_000)  # imports make many objects, and no garbage
-    from boxsight.cli.main import main
+    with collecting_rarely():
+        from boxsight.cli.main import main
 
-    handle_stop_signals()
-    status = main()
+        handle_stop_signals()
+        status = main()
 
     # Every file is closed. Freeing each compiled graph and module in turn would only add 0.1 s.
     atexit._run_exitfuncs()

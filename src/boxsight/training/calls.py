@@ -18,6 +18,7 @@ from boxsight.devices.team import join_team
 from boxsight.errors import SettingsError, TrainingError
 from boxsight.evaluation.result import Evaluation
 from boxsight.files import Location
+from boxsight.garbage import collecting_rarely
 from boxsight.interrupts import handling_ctrl_c
 from boxsight.privacy import disable_telemetry
 from boxsight.ranks import this_rank, usable_cores
@@ -62,6 +63,7 @@ class Search:
     findings: Findings  # what was wrong with the dataset
 
 
+@collecting_rarely()
 def train(
     data: Dataset | Location | None = None,
     *,
@@ -111,6 +113,7 @@ def train(
     return Run(folder, files.best, files.onnx, evaluation)
 
 
+@collecting_rarely()
 def tune(
     data: Dataset | Location | None = None,
     *,
