@@ -215,6 +215,7 @@ def test_an_unreadable_image_is_named_and_the_rest_are_scored(cli, colour_weight
     assert "no test split, only val" in cli("val", root, "--task", "test")[2][0]
 
 
+@pytest.mark.slow
 def test_yolov5n_on_real_photographs(cli, real_data):
     data, weights = real_data / "coco462", real_data / "weights/yolov5n.pt"
     assert cli("val", "--weights", weights, "--data", data, "--iou", 0.65, "--save-json")[0] == 0

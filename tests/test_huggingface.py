@@ -70,6 +70,7 @@ def test_the_default_model_matches_transformers(cli, tmp_path):
     assert len(list(tmp_path.glob("runs/detect/exp/*.jpg"))) == 3
 
 
+@pytest.mark.slow
 def test_a_seeded_dfine_matches_transformers(tmp_path):
     backbone = transformers.HGNetV2Config(
         stage_num_blocks=[1] * 4, stage_numb_of_layers=[1] * 4, out_indices=[2, 3, 4]
@@ -122,7 +123,7 @@ def test_they_learn_new_classes_and_are_saved_whole(tmp_path, demo, kind):
     job = prepare(boxsight.read_dataset(demo), None, Options(folder, imgsz=96), print)
     learner = Learner(job)
     batch = Loader(job, Resources()).batches.make(0, job.plan.recipe)
-    first, *_, last = (sum(learner.step(Lesson.of(batch), 0, rate=3).values()) for _ in range(8))
+    first, *_, last = (sum(learner.step(Lesson.of(batch), 0, rate=1).values()) for _ in range(8))
     assert last < first
     empty = batch._replace(objects=[batch.objects[0][:0]] * len(batch.images))
     assert learner.step(Lesson.of(empty), 0, 0)

@@ -34,7 +34,13 @@ def weights(tmp_path_factory):
     return save_checkpoint(tmp_path_factory.mktemp("int8") / "deeper.pt", network)
 
 
-@pytest.mark.parametrize("flags", [["--nms"], ["--output0"], ["--include", "openvino"]])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--nms"],
+        *(pytest.param([f], marks=pytest.mark.slow) for f in ("--output0", "--include=openvino")),
+    ],
+)
 def test_int8_is_calibrated_scored_and_kept(cli, weights, flags, monkeypatch):
     monkeypatch.setattr(Comparison, "faster", False)
     size = ["--img", 64, 96]

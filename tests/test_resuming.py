@@ -50,6 +50,7 @@ def interrupt(monkeypatch, owner, method, at_call):
 
 
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs POSIX signals")
+@pytest.mark.slow
 def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(demo, train, cli):
     flags = [*TINY_FLAGS, "--epochs", "12", "--dropout", "0.1", "--name", "killed"]
     child = subprocess.Popen([sys.executable, "-m", "boxsight", "train", demo, *flags])

@@ -156,6 +156,7 @@ def test_training_sees_tiles_whose_boxes_fit_their_pixels(tmp_path):
         cache.close()
 
 
+@pytest.mark.slow
 def test_a_model_trained_on_tiles_detects_on_them(train, demo, cli):
     run = train(tile=200)
     model = boxsight.load(run.onnx)

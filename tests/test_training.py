@@ -76,6 +76,7 @@ def test_the_default_model_starts_from_imagenet_and_says_under_what_licence(demo
     assert job.plan.frozen and job.plan.epochs == 150
 
 
+@pytest.mark.slow
 def test_yolov5n_is_tuned_to_a_real_score(real_data, train):
     weights = real_data / "weights" / "yolov5n.pt"
     data = boxsight.write_demo("shapes", images=120)

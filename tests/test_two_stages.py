@@ -62,6 +62,7 @@ def test_each_operator_is_exported_and_bf16_does_not_move_its_region(tmp_path):
     assert tiny().bf16_safe and not tiny(roi="pool").bf16_safe
 
 
+@pytest.mark.slow
 def test_proposals_load_as_a_model_of_one_class(tmp_path):
     detector = tiny(classes=3)
     nn.init.normal_(detector.rpn.objectness.weight)

@@ -62,8 +62,8 @@ class Detr(Trainable):
         # The others compute where to sample inside the network, and bf16 moves that by pixels.
         self.bf16_safe = self.learns_in_bf16 = config["model_type"] == "detr"
         self.frozen = len(self.trunk()) - 1  # the backbone
-        # Mosaics may hold more objects than it has queries.
-        self.recipe = {"trunk_lr": 0.2, "weight_decay": 0.001, "mosaic": 0.0, "scale": 0.2}
+        gentle = {"mosaic": 0.0, "scale": 0.2}  # a mosaic may hold more objects than it has queries
+        self.recipe = {"lr0": 0.001, "trunk_lr": 0.2, "weight_decay": 0.001, **gentle}
         self.arguments = {
             "config": config,
             "mean": list(mean),
