@@ -123,8 +123,8 @@ def test_they_learn_new_classes_and_are_saved_whole(tmp_path, demo, kind):
     job = prepare(boxsight.read_dataset(demo), None, Options(folder, imgsz=96), print)
     learner = Learner(job)
     batch = Loader(job, Resources()).batches.make(0, job.plan.recipe)
-    first, *_, last = (sum(learner.step(Lesson.of(batch), 0, rate=1).values()) for _ in range(8))
-    assert last < first
+    losses = [sum(learner.step(Lesson.of(batch), 0, rate=6).values()) for _ in range(12)]
+    assert np.median(losses[6:]) < losses[0]  # it jumps whenever other queries are selected
     empty = batch._replace(objects=[batch.objects[0][:0]] * len(batch.images))
     assert learner.step(Lesson.of(empty), 0, 0)
 
