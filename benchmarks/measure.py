@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from dataclasses import dataclass
+from itertools import cycle, islice
 from pathlib import Path
 
 BOXSIGHT = [sys.executable, "-m", "boxsight"]
@@ -29,6 +30,13 @@ class Cost:
 
 def images_in(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.suffix.lower() in IMAGE_SUFFIXES)
+
+
+def many_images(source: Path, folder: Path, count: int) -> Path:
+    folder.mkdir()
+    for number, path in enumerate(islice(cycle(images_in(source)), count)):
+        (folder / f"{number}{path.suffix}").symlink_to(path.absolute())
+    return folder
 
 
 def run(command: list) -> Cost:

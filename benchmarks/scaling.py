@@ -3,11 +3,10 @@
 import argparse
 import sys
 import tempfile
-from itertools import cycle, islice
 from pathlib import Path
 
 import av
-from measure import BOXSIGHT, compare, images_in, print_machine
+from measure import BOXSIGHT, compare, many_images, print_machine
 
 STREAM = "import boxsight, sys; sum(map(len, boxsight.load(sys.argv[1]).stream(sys.argv[2])))"
 
@@ -26,13 +25,6 @@ def repeat_video(source: Path, target: Path, times: int) -> Path:
                     packet.stream = copy
                     output.mux(packet)
     return target
-
-
-def many_images(source: Path, folder: Path, count: int) -> Path:
-    folder.mkdir()
-    for number, path in enumerate(islice(cycle(images_in(source)), count)):
-        (folder / f"{number}{path.suffix}").symlink_to(path.absolute())
-    return folder
 
 
 def main() -> None:

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import signal
@@ -6,13 +7,13 @@ from pathlib import Path
 import pytest
 import torch
 from checkpoints import colour_network, save_checkpoint
-from playwright.sync_api import sync_playwright
 from trained import TINY, share_templates
 
 import boxsight
 from boxsight.cli.main import main
 from boxsight.privacy import disable_telemetry
 
+gc.set_threshold(200_000)  # as the command has it, which makes tracing a graph much quicker
 disable_telemetry()  # before any test imports an oracle
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts ignoring it
 if "PYTEST_XDIST_WORKER" in os.environ:  # each has one core's worth; a child process likewise
@@ -74,6 +75,8 @@ def cli(tmp_path, monkeypatch, capfd):
 def browser():
     if not (path := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("Chromium is not installed")
+    from playwright.sync_api import sync_playwright
+
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path)
 

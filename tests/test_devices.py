@@ -8,25 +8,20 @@ import numpy as np
 import pytest
 import torch
 from pictures import BLUE, RED, cells, save
-from test_contract import BOXES, NOTHING, detector, family, scene  # noqa: F401
+from test_contract import BOXES, NOTHING, detector, family, scene, total  # noqa: F401
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from trained import TINY, weights_of
+from trained import GPUS, weights_of
 
 import boxsight
 from boxsight import ModelError, Objects, SettingsError, TrainingError
 from boxsight.devices import choice
 from boxsight.devices.passes import Passes
-from boxsight.hub.blueprints import BLUEPRINTS
 from boxsight.hub.locate import locate
 from boxsight.ops import syncs
 from boxsight.ops.targets import Targets
 from boxsight.training.lesson import Lesson
 
-GPUS = [
-    pytest.param(name, marks=[pytest.mark.gpu, pytest.mark.skipif(not there, reason=f"no {name}")])
-    for name, there in [("cuda", torch.cuda.is_available()), ("mps", torch.mps.is_available())]
-]
 DEVICES = ["torch-cpu", *GPUS]
 
 
@@ -145,6 +140,14 @@ def test_a_gpus_masks_give_the_processors_loss_and_gradients(detector, seed, mon
     torch.testing.assert_close(learnt(), wanted, rtol=1e-3, atol=1e-4)
 
 
+def test_more_padding_changes_no_loss(detector):  # noqa: F811
+    if not detector.runs_without_host:
+        pytest.skip("it is not recorded, and so not padded")
+    images, targets = scene()
+    losses = [total(detector, images, one) for one in (targets, targets.padded(16))]
+    torch.testing.assert_close(*losses)
+
+
 def test_a_gpus_loader_and_scoring_give_the_processors_run(train):
     usual = train(precision="fp32")
     for flags in {"workers": 2}, {"workers": 1, "cache_gb": 0.0002, "cache": "disk"}:
@@ -160,19 +163,6 @@ def test_lack_of_memory_in_training_says_what_to_do(train, monkeypatch):
     monkeypatch.setattr(Lesson, "to", full)
     with pytest.raises(TrainingError, match="batches of 8 at 96 px; try --batch-size 4"):
         train()
-
-
-@pytest.mark.parametrize("device", GPUS)
-@pytest.mark.parametrize(
-    "model", [name for name in BLUEPRINTS if not name.startswith("sight-")] + ["sight-n"]
-)
-def test_every_family_trains_and_detects_on_a_gpu(train, demo, device, model):
-    backbone = {"backbone": None if model == "sliding-window" else TINY["backbone"]}
-    run = train(model=model, device=device, epochs=60, imgsz=192, **backbone)
-    on_device, exported = boxsight.load(run.weights, device=device), boxsight.load(run.onnx)
-    assert run.ap50 > 0.2
-    for loaded in on_device, exported:
-        assert boxsight.evaluate(loaded, demo).ap == pytest.approx(run.ap, abs=0.03)
 
 
 @pytest.mark.parametrize("device", DEVICES)

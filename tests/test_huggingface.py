@@ -6,6 +6,7 @@ import torch
 import transformers
 from PIL import Image
 from test_contract import SMALL_DETR
+from trained import GPUS
 
 import boxsight
 from boxsight import ModelError
@@ -117,10 +118,11 @@ def small_config(kind):
     return getattr(transformers, kind)(backbone_config=backbone, **SMALL | sizes | names)
 
 
+@pytest.mark.parametrize("device", ["cpu", *GPUS])
 @pytest.mark.parametrize("kind", ["DFineConfig", "RTDetrConfig", "RTDetrV2Config"])
-def test_they_learn_new_classes_and_are_saved_whole(tmp_path, demo, kind):
+def test_they_learn_new_classes_and_are_saved_whole(tmp_path, demo, kind, device):
     folder = save_seeded(tmp_path, small_config(kind), side=96)
-    job = prepare(boxsight.read_dataset(demo), None, Options(folder, imgsz=96), print)
+    job = prepare(boxsight.read_dataset(demo), None, Options(folder, imgsz=96), print, device)
     learner = Learner(job)
     batch = Loader(job, Resources()).batches.make(0, job.plan.recipe)
     losses = [sum(learner.step(Lesson.of(batch), 0, rate=6).values()) for _ in range(12)]
@@ -132,8 +134,11 @@ def test_they_learn_new_classes_and_are_saved_whole(tmp_path, demo, kind):
     loaded, card = boxsight.load_torch(tmp_path / "a.safetensors")
     assert len(card.class_names) == 3 and str(tmp_path) not in card.to_json()
     images = torch.from_numpy(batch.images)
-    wanted = job.detector.eval()(images, 20).scores
+    wanted = job.detector.cpu().eval()(images, 20).scores
     torch.testing.assert_close(loaded(images, 20).scores, wanted, atol=1e-4, rtol=0)
+    if device != "cpu":
+        model = boxsight.load(tmp_path / "a.safetensors", device=device)
+        assert model(batch.images[0], conf=0).scores[0] == pytest.approx(wanted[0, 0], abs=0.05)
 
 
 def test_a_saved_config_cannot_name_anything_to_fetch():

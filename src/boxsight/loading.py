@@ -3,6 +3,8 @@
 import logging
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -43,7 +45,7 @@ def load(
     check_choice("precision", precision, Precision)
     check_device(device)
     name = os.fspath(model)
-    try:
+    with naming_in_errors(model):
         checkpoint = locate(model)
         if is_graph(checkpoint.path) and str(device).lower() in ("auto", "", "none"):
             device = CPU
@@ -58,19 +60,21 @@ def load(
         from boxsight.weights.checkpoints import open_to_run
 
         return Model(torch_engine(*open_to_run(checkpoint, proposals), device, precision), name)
-    except ImportError as error:
-        raise ModelError(f"this needs boxsight's torch extra ({reason(error)})") from error
-    except (ModelError, OSError) as error:
-        raise ModelError(f"{model}: {reason(error)}") from error
 
 
 def load_torch(model: str | os.PathLike[str]) -> tuple["Trainable", Card]:
     """Any model but an ONNX file, as a torch module in eval mode, and its card."""
     disable_telemetry()
-    try:
+    with naming_in_errors(model):
         from boxsight.weights.checkpoints import open_checkpoint
 
         return open_checkpoint(locate(model))
+
+
+@contextmanager
+def naming_in_errors(model: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
     except ImportError as error:
         raise ModelError(f"this needs boxsight's torch extra ({reason(error)})") from error
     except (ModelError, OSError) as error:

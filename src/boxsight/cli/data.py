@@ -24,7 +24,7 @@ from boxsight.media.images import encode_image
 from boxsight.runs.folder import Destination
 from boxsight.settings import check_range
 from boxsight.terminal import note, progress, say
-from boxsight.wording import plural, quoted
+from boxsight.wording import plural, quoted, sizes_as_text
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -162,18 +162,13 @@ def anchors(
         fitted = kmeans_anchors(shapes, count, seed)
     except ValueError as error:
         raise DatasetError(f"{labelled.path}: {error}") from error
-    folder, rounded = (
-        (destination or Destination()).make("anchors"),
-        fitted.shapes.round(1).tolist(),
-    )
+    folder = (destination or Destination()).make("anchors")
+    rounded = fitted.shapes.round(1).tolist()
     summary = {"imgsz": imgsz, "anchors": rounded, "mean_iou": fitted.mean_iou}
     (folder / "anchors.json").write_text(json.dumps(summary) + "\n")
     _save_chart(anchor_chart(shapes, fitted), folder / "anchors.png")
     report_findings(labelled.findings)
-    say(
-        f"Anchors at {imgsz} px, from {source.name}: "
-        + " ".join(f"{w:g}x{h:g}" for w, h in rounded)
-    )
+    say(f"Anchors at {imgsz} px, from {source.name}: {sizes_as_text(rounded)}")
     say(f"Mean best IoU {fitted.mean_iou:.3f}. The plot is {folder / 'anchors.png'}")
     return 0
 

@@ -18,6 +18,7 @@ from boxsight.training.options import Options, Resources
 from boxsight.wording import plural, quoted
 
 OptionFlags: Any = as_flags(Options, "Training", 1)
+TrialFlags: Any = as_flags(Options, "Training", 1, hidden=["patience"])
 ResourceFlags: Any = as_flags(Resources, "Machine", 2)
 DestinationFlags: Any = as_flags(Destination, "Results", 3)
 
@@ -63,7 +64,7 @@ def tune(
     format: Chosen = None,
     trials: Annotated[int | None, Parameter(group=INPUT)] = None,
     resume: Annotated[str | None, Parameter(group=INPUT)] = None,
-    options: OptionFlags = None,
+    options: TrialFlags = None,
     resources: ResourceFlags = None,
     destination: DestinationFlags = None,
 ) -> int:

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from boxsight.errors import SettingsError, reason
-from boxsight.inference.compiler import Precision, has_bf16
+from boxsight.inference.compiler import Precision, check_precision, has_bf16
 from boxsight.ranks import this_rank
 
 if TYPE_CHECKING:
@@ -74,17 +74,17 @@ def choose_precision(wanted: Precision, device: str, safe: bool, learning: bool)
     """`safe` is whether the model may have 16 bits unasked."""
     import torch
 
-    if device.startswith("cuda"):
-        able = torch.cuda.get_device_capability(device)[0] >= 8
-        # Gradients need bf16's range, and boxes gain from fp16's digits.
-        usual: Precision = "bf16" if learning and able else "fp16"
+    usual: Precision
+    if device in (CPU, TORCH_CPU):
+        if (device, wanted) != (TORCH_CPU, "fp16"):  # which stands in for a GPU's
+            check_precision(wanted)
+        usual = "bf16" if has_bf16() else "fp32"
     else:
-        able = device != "mps" and has_bf16()
-        usual = "bf16" if able else "fp16" if device == "mps" and not learning else "fp32"
-    if wanted == "bf16" and not able:
-        raise SettingsError(f"{device} has no bf16 instructions; use fp32")
-    if wanted == "fp16" and device == CPU:
-        raise SettingsError("fp16 is for a GPU; use bf16 or fp32")
+        able = device != "mps" and torch.cuda.get_device_capability(device)[0] >= 8
+        if wanted == "bf16" and not able:
+            raise SettingsError(f"{device} has no bf16 instructions; use fp32")
+        # Gradients need bf16's range, and boxes gain from fp16's digits.
+        usual = "bf16" if learning and able else "fp32" if learning and device == "mps" else "fp16"
     return wanted if wanted != "auto" else usual if safe else "fp32"
 
 

@@ -1,8 +1,8 @@
 """A detector's forward pass on a device, from images in the host's memory to candidates there."""
 
-import threading
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,13 +10,12 @@ from torch import Tensor
 
 from boxsight.detectors.base import Detector
 from boxsight.devices.choice import autocast
+from boxsight.devices.recording import RECORDING, record, rehearse
 from boxsight.inference.compiler import Precision
 from boxsight.inference.found import Found
 from boxsight.media.images import Pixels
 
-_KEPT = 6  # shapes whose buffers and CUDA graph are held on to
-_WARM_UPS = 2
-_RECORDING = threading.Lock()  # a process can record only one graph at a time
+_KEPT = 24  # shapes whose buffers and CUDA graph are held on to
 
 
 class Shape(NamedTuple):
@@ -27,7 +26,7 @@ class Shape(NamedTuple):
 
 
 class _Recorded(NamedTuple):
-    graph: Any
+    graph: torch.cuda.CUDAGraph
     images: Tensor
     outputs: list[Tensor]
 
@@ -62,7 +61,7 @@ class Passes:
         held = bool(self._kept)
         self._kept.clear()
         if self._device.type != "cpu":
-            with _RECORDING:
+            with RECORDING:
                 torch.get_device_module(self._device).empty_cache()
         return held
 
@@ -79,20 +78,14 @@ class Passes:
             if len(self._kept) == _KEPT:
                 del self._kept[next(iter(self._kept))]
             replayable = self._cuda and self._detector.runs_without_host
-            with _RECORDING:
-                ready = staged, self._record(staged, shape.k) if replayable else None
+            ready = staged, self._record(staged, shape.k) if replayable else None
         self._kept[shape] = ready
         return ready
 
     def _record(self, staged: Tensor, k: int) -> _Recorded:
-        """A small network's kernels take longer to launch than to run. A graph is one launch."""
-        images, side = staged.to(self._device), torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):  # kernels are chosen, and constants sent, on first use
-            for _ in range(_WARM_UPS):
-                self._forward(images, k)
-        torch.cuda.current_stream().wait_stream(side)
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, stream=side, capture_error_mode="thread_local"):
-            outputs = self._forward(images, k)
+        images = staged.to(self._device)
+        forward = partial(self._forward, images, k)
+        rehearse(forward)
+        others = (recorded.graph for _, recorded in self._kept.values() if recorded)
+        graph, outputs = record(forward, beside=next(others, None))
         return _Recorded(graph, images, outputs)

@@ -12,7 +12,7 @@ from boxsight.card import Card
 from boxsight.data.dataset import Dataset
 from boxsight.data.discovery import Format
 from boxsight.data.reader import read_dataset
-from boxsight.errors import ExportError, ModelError, SettingsError, reason
+from boxsight.errors import ExportError, ModelError, SettingsError
 from boxsight.exporting.comparison import (
     Comparison,
     compare,
@@ -29,6 +29,7 @@ from boxsight.hub.locate import Checkpoint, locate
 from boxsight.inference.compiler import Compiler
 from boxsight.inference.engine import openvino_engine
 from boxsight.inference.model import Model
+from boxsight.loading import naming_in_errors
 from boxsight.privacy import disable_telemetry
 from boxsight.runs.folder import Destination
 from boxsight.settings import share_out
@@ -76,10 +77,8 @@ def export(
     if missing := [name for name in needed if not find_spec(name)]:
         raise ModelError(f"exporting needs boxsight's torch extra; {missing[0]} is not installed")
     disable_telemetry()
-    try:
+    with naming_in_errors(model):
         checkpoint = locate(model)
-    except (ModelError, OSError) as error:
-        raise ModelError(f"{model}: {reason(error)}") from error
     targets = choose_targets(checkpoint.path, os.fspath(model), output, options, destination)
     dataset = data if data is None or isinstance(data, Dataset) else read_dataset(data, format)
     try:

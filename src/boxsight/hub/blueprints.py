@@ -6,9 +6,9 @@ from typing import Any
 from boxsight.card import NmsRule, ResizeRule
 
 DEFAULT_BLUEPRINT = "sight-n"
+BLUEPRINT_RESIZE = ResizeRule("pad", (640, 640), multiple=32)
 
 _SMALL = "mobilenetv4_conv_small.e2400_r224_in1k"
-_PADDED = ResizeRule("pad", (640, 640), multiple=32)
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,6 @@ class Blueprint:
     gflops: float  # at 640 px square, with one class
     nms: NmsRule
     conf: float
-    resize: ResizeRule = _PADDED
 
 
 def _sight(backbone: str, width: int, depth: int, parameters: float, gflops: float) -> Blueprint:

@@ -153,7 +153,7 @@ def tune(
         from boxsight.training.tuner import Tuner
 
         job = prepare(dataset, study.format, study.options(), display.tell, device)
-        study.check_labels(job.splits.fingerprint())
+        study.check_labels(job.splits.fingerprint(keypoints=bool(job.card.keypoints)))
         with closing(Loader(job, resources)) as loader:
             tuner = Tuner(study, job, loader, clock, display)
             with sole_use(folder := folder or destination.make("tune")):

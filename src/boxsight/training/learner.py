@@ -18,6 +18,7 @@ from boxsight.training.allocator import keep_freed_memory
 from boxsight.training.job import Job
 from boxsight.training.lesson import Lesson
 from boxsight.training.optimiser import make_optimiser
+from boxsight.training.replay import Replayed
 
 _LARGEST_GRADIENT = 10.0
 
@@ -37,15 +38,19 @@ class _Losses(nn.Module):
         return self.detector.loss(images, targets)
 
 
-def _shared(losses: _Losses, device: torch.device) -> DistributedDataParallel:
-    """Its gradients become the mean of every process's. The first's batch norms are those kept."""
+def _losses_on(device: torch.device, detector: Trainable, shared: bool) -> nn.Module:
+    """When `shared`, gradients are every process's mean. The first's batch norms are those kept."""
+    losses: nn.Module = _Losses(detector)
+    if device.type == "cuda" and detector.runs_without_host:
+        losses = Replayed(losses)
+    if not shared:
+        return losses
     with noticing_losses():
         group = distributed.new_group(backend="nccl" if device.type == "cuda" else "gloo")
         return DistributedDataParallel(
             losses,
             process_group=group,
-            broadcast_buffers=False,
-            find_unused_parameters=not losses.detector.runs_without_host,
+            find_unused_parameters=not detector.runs_without_host,
             gradient_as_bucket_view=True,
         )
 
@@ -66,9 +71,7 @@ class Learner:
         self._precision = choose_precision(plan.precision, job.device, safe, learning=True)
         # In fp16, small gradients would round to 0.
         self._scaler = torch.GradScaler(self._device.type, enabled=self._precision == "fp16")
-        self._losses = (
-            _shared(_Losses(detector), self._device) if self._rank.count > 1 else _Losses(detector)
-        )
+        self._losses = _losses_on(self._device, detector, shared=self._rank.count > 1)
         self._optimiser = make_optimiser(detector, plan.recipe, plan.peak_rate)
         self._learning = {n: w for n, w in detector.named_parameters() if w.requires_grad}
         self._weights = detector.state_dict()
@@ -138,7 +141,8 @@ class Learner:
             ) from None
 
     def is_sound(self) -> bool:
-        return all(tensor.isfinite().all() for side in self._averaged for tensor in side)
+        checks = [tensor.isfinite().all() for side in self._averaged for tensor in side]
+        return bool(torch.stack(checks).all())
 
     def state(self) -> dict[str, Tensor]:
         """All but `average`."""

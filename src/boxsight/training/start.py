@@ -8,7 +8,7 @@ from boxsight.card import Card
 from boxsight.detectors.base import Trainable
 from boxsight.detectors.families import FAMILIES
 from boxsight.errors import SettingsError
-from boxsight.hub.blueprints import BLUEPRINTS, Blueprint
+from boxsight.hub.blueprints import BLUEPRINT_RESIZE, BLUEPRINTS, Blueprint
 from boxsight.loading import load_torch
 from boxsight.nn.backbone import Backbone
 from boxsight.training.options import Options
@@ -65,7 +65,7 @@ def _build(blueprint: Blueprint, options: Options) -> tuple[Trainable, Card]:
         family=blueprint.family,
         arguments=detector.arguments,
         class_names=(),
-        resize=blueprint.resize,
+        resize=BLUEPRINT_RESIZE,
         nms=blueprint.nms,
         conf=blueprint.conf,
         licence="your own" + ("" if options.scratch else borrowed),
