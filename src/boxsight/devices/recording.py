@@ -9,6 +9,8 @@ from typing import TypeVar
 import torch
 from torch.cuda import CUDAGraph, Stream
 
+from boxsight.garbage import collecting_rarely
+
 T = TypeVar("T")
 
 RECORDING = threading.Lock()  # a process can record only one graph at a time
@@ -27,7 +29,11 @@ def record(work: Callable[[], T], beside: CUDAGraph | None) -> tuple[CUDAGraph, 
     """
     graph, pool = CUDAGraph(), beside.pool() if beside else None
     # Other threads may go on using the GPU, as the loader's does to pin memory.
-    with _aside() as stream, torch.cuda.graph(graph, pool, stream, "thread_local"):
+    with (
+        _aside() as stream,
+        collecting_rarely(after=2**30),  # freeing an old graph now would spoil this one
+        torch.cuda.graph(graph, pool, stream, "thread_local"),
+    ):
         return graph, work()
 
 

@@ -55,7 +55,8 @@ class Replayed(nn.Module):
         def gradients(losses: dict[str, Tensor]) -> tuple[Tensor | None, ...]:
             stacked = torch.stack(list(losses.values()))
             wanted = torch.ones_like(stacked) if upstream is None else upstream
-            return torch.autograd.grad(stacked, list(weights.values()), wanted, allow_unused=True)
+            with torch.autocast("cuda", enabled=False):  # as for any backward pass
+                return torch.autograd.grad(stacked, [*weights.values()], wanted, allow_unused=True)
 
         first = next(iter(self._steps.values()), None)
         if first is None:  # on copies of the batch norms' statistics, which must not move
