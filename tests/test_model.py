@@ -8,7 +8,10 @@ from pictures import BLUE, GREEN, RED, cells, save
 from PIL import Image, ImageOps
 
 from boxsight import ImageError, SettingsError, read_image
+from boxsight.inference.found import Found
+from boxsight.inference.options import Options, make_rules
 from boxsight.inference.schedule import Schedule
+from boxsight.inference.selection import select
 
 SCENE = cells((1, 2, BLUE), (10, 6, RED), (5, 0, GREEN))
 BOXES = [[80, 48, 88, 56], [40, 0, 48, 8], [8, 16, 16, 24]]
@@ -71,6 +74,19 @@ def test_a_crowd_loses_no_one(colour_model):
     crowd[:8, :8] = 0, 0, 255
     for classes in ("blue", [2], ["BLUE", "green"]):
         assert colour_model(crowd, classes=classes, max_det=1).boxes.tolist() == [[0, 0, 8, 8]]
+
+
+def test_a_model_that_gave_all_its_candidates_is_not_run_again(colour_model):
+    asked, scores = [], np.linspace(0.9, 0.1, 100, dtype=np.float32)
+
+    def find(k):
+        asked.append(k)
+        return Found(
+            np.zeros((100, 4), np.float32)[:k], scores[:k], np.zeros(100, int)[:k], scores[:k][-1]
+        )
+
+    select(find, 20, make_rules(Options(conf=0), colour_model.card))
+    assert asked == [20, 160]
 
 
 def test_one_class_a_box(colour_model):

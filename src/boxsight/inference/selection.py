@@ -22,9 +22,12 @@ def select(find: Callable[[int], Found], k: int, rules: Rules) -> tuple[Found, N
         found = find(k)
         kept = survivors(found, rules)
         bar = found.scores[kept[-1]] if len(kept) == rules.max_det else rules.conf
-        if len(found.scores) <= before or not found.ceiling > max(bar, rules.complete_above):
+        # Fewer than `k` are all that there are, unless a two-step family's ceiling says otherwise.
+        count = len(found.scores)
+        no_more = count <= before or (count < k and found.ceiling <= found.scores[-1])
+        if no_more or not found.ceiling > max(bar, rules.complete_above):
             return found, kept
-        before, k = len(found.scores), k * _GROWTH
+        before, k = count, k * _GROWTH
 
 
 def survivors(found: Found, rules: Rules) -> NDArray[np.intp]:
