@@ -168,6 +168,6 @@ def test_the_anchors_command(cli):
     FORMATS["yolo"](Path("in"))
     status, out, _ = cli("data", "anchors", "in", "--count", 3, "--img", 200)
     assert status == 0
-    assert "81x60 40x144 80x80" in out
+    assert "81x60,40x144,80x80" in out
     assert Path("runs/anchors/exp/anchors.png").exists()
     assert "from 3 different shapes" in cli("data", "anchors", "in")[2][0]
