@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 from checkpoints import colour_network, save_checkpoint
-from trained import TINY, share_templates
+from trained import TINY
 
 import boxsight
 from boxsight.cli.main import main
@@ -23,7 +23,10 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # each has one core's worth; a child pr
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
-    os.environ["BOXSIGHT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    """One for all of xdist's processes, so that each graph is traced once."""
+    own = tmp_path_factory.getbasetemp()
+    shared = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    os.environ["BOXSIGHT_CACHE"] = str(shared / "cache")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -87,15 +90,8 @@ def demo(tmp_path_factory):
     return boxsight.write_demo(tmp_path_factory.mktemp("demo") / "shapes", images=40).path
 
 
-@pytest.fixture(scope="session")
-def shared_templates():
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        share_templates(monkeypatch)
-        yield
-
-
 @pytest.fixture
-def train(demo, shared_templates, tmp_path, monkeypatch):
+def train(demo, tmp_path, monkeypatch):
     """Trains a tiny model for one epoch, or as the keywords say, in an empty folder."""
     monkeypatch.chdir(tmp_path)
     return lambda data=demo, **settings: boxsight.train(data, **{**TINY, "epochs": 1, **settings})

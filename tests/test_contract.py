@@ -16,7 +16,7 @@ from boxsight.detectors.base import Task
 from boxsight.detectors.cost import measure
 from boxsight.detectors.families import FAMILIES
 from boxsight.geometry import iou
-from boxsight.graphs.onnx import Template
+from boxsight.graphs.template import Template
 from boxsight.hub.blueprints import BLUEPRINTS
 from boxsight.inference.compiler import Compiler
 from boxsight.inference.runner import Runner

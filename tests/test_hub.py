@@ -103,10 +103,12 @@ def test_a_converted_file_loads_by_itself(colour_weights, tmp_path):
         boxsight.load(copy)
 
 
-def test_a_spoilt_compiled_graph_is_made_again(colour_weights):
-    boxsight.load(colour_weights)(cells(), imgsz=96)
-    blobs = list(Path(os.environ["BOXSIGHT_CACHE"]).glob("compiled/*/*.blob"))
+def test_a_spoilt_compiled_graph_is_made_again(colour_weights, tmp_path, monkeypatch):
+    graph = locate(colour_weights).graph()
+    monkeypatch.setenv("BOXSIGHT_CACHE", str(tmp_path))
+    boxsight.load(graph)(cells(), imgsz=96)
+    blobs = list(tmp_path.glob("compiled/*/*.blob"))
     assert blobs
     for blob in blobs:
         blob.write_bytes(blob.read_bytes()[: blob.stat().st_size // 2])
-    assert len(boxsight.load(colour_weights)(cells((1, 1, RED)), imgsz=96)) == 1
+    assert len(boxsight.load(graph)(cells((1, 1, RED)), imgsz=96)) == 1

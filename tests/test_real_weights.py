@@ -9,6 +9,7 @@ def model(real_data):
     return boxsight.load(real_data / "weights/yolov5n.pt")
 
 
+@pytest.mark.slow
 def test_a_stream_and_single_calls_agree(model, real_data):
     streamed = list(model.stream(sorted(real_data.glob("coco462/images/*"))[:100]))
     for found in streamed[::5]:

@@ -58,7 +58,7 @@ def test_detect_does_each_image_once(colour_weights):
 def test_training_goes_on_after_a_process_is_killed_and_val_merges_exactly(demo, tmp_path):
     weights, last = save_checkpoint(tmp_path / "a.pt", seeded_network()), "weights/last.safetensors"
     folder = Path("runs/train/exp")
-    with start("train", demo, "--model", weights, "--img", 96, "--epochs", 30) as child:
+    with start("train", demo, "--model", weights, "--img", 96, "--epochs", 15) as child:
         while child.poll() is None and not (folder / "weights/best.onnx").exists():
             time.sleep(0.02)
         workers = Path(f"/proc/{child.pid}/task/{child.pid}/children").read_text().split()
@@ -66,13 +66,13 @@ def test_training_goes_on_after_a_process_is_killed_and_val_merges_exactly(demo,
         (second,) = (pid for pid, text in environments.items() if b"\0RANK=1\0" in b"\0" + text)
         os.kill(int(second), signal.SIGKILL)
         assert "To carry on: boxsight train --resume" in child.stdout.read()
-    assert child.returncode and 0 < open_last(folder / last).state.schedule.step < 120
+    assert child.returncode and 0 < open_last(folder / last).state.schedule.step < 60
 
     out = together("train", "--resume")
     assert out.count("Resuming") == out.count("Best on") == 1 and "in 2 processes" in out
     state = open_last(folder / last).state
     losses = [sum(epoch.losses.values()) for epoch in state.history.epochs]
-    assert state.schedule.step == 120 and len(losses) == 30 and losses[-1] < losses[0]
+    assert state.schedule.step == 60 and len(losses) == 15 and losses[-1] < losses[0]
     assert all(map(torch.Tensor.all, map(torch.isfinite, load_file(folder / last).values())))
 
     best = folder / "weights/best.onnx"

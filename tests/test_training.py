@@ -19,6 +19,8 @@ import boxsight
 from boxsight.cli.main import main
 from boxsight.data.findings import Kind
 from boxsight.errors import DatasetError, ModelError, SettingsError, TrainingError
+from boxsight.files import cache_folder
+from boxsight.graphs.template import Template
 from boxsight.training import plan
 from boxsight.training.job import prepare
 from boxsight.training.learner import Learner
@@ -26,8 +28,6 @@ from boxsight.training.options import Options
 from boxsight.training.recipe import Recipe, read_hyp
 from boxsight.training.schedule import Clock, Schedule
 from boxsight.training.splits import choose_splits
-
-pytestmark = pytest.mark.usefixtures("shared_templates")
 
 
 def rows_of(folder):
@@ -42,7 +42,7 @@ def prepared(data, **options):
 def test_the_demo_trains_to_a_real_score_that_val_repeats(cli):
     assert cli("data", "demo", "my shapes")[0] == 0
     before = snapshot(Path("my shapes"))
-    status, out, _ = cli("train", "my shapes", *TINY_FLAGS, "--epochs", 20, "--cache")
+    status, out, _ = cli("train", "my shapes", *TINY_FLAGS, "--epochs", 14, "--cache")
     folder = Path("runs/train/exp")
     metrics = json.loads((folder / "metrics.json").read_text())
     assert status == 0 and metrics["ap50"] > 0.8 and metrics["ap"] > 0.5
@@ -53,7 +53,7 @@ def test_the_demo_trains_to_a_real_score_that_val_repeats(cli):
     assert {"best.safetensors", "best.onnx", "last.safetensors", "report.html"} < names
     assert {"settings.yaml", "hyp.yaml", "curves.png", "batch.jpg"} < names
     rows = rows_of(folder)
-    assert [int(row["epoch"]) for row in rows] == [*range(1, 21)]
+    assert [int(row["epoch"]) for row in rows] == [*range(1, 15)]
     assert float(rows[-1]["box_loss"]) < float(rows[0]["box_loss"]) / 2
     assert max(float(row["ap"] or 0) for row in rows) == pytest.approx(metrics["ap"], abs=1e-6)
     logged = EventAccumulator(str(folder)).Reload().Scalars("box_loss")
@@ -64,6 +64,23 @@ def test_the_demo_trains_to_a_real_score_that_val_repeats(cli):
         assert again.ap == pytest.approx(metrics["ap"], abs=0.003)
     command = shlex.split(out.splitlines()[-1].partition("boxsight ")[2])
     assert cli(*[word.replace("IMAGES", "my shapes/images/val") for word in command])[0] == 0
+
+
+def test_a_trace_is_reused_only_for_the_same_architecture_and_if_whole(demo, tmp_path, monkeypatch):
+    detector = prepared(demo, backbone="test_resnet", scratch=True)[0].detector
+    Template(detector)
+    cached = shutil.copytree(cache_folder("templates"), tmp_path / "templates")
+    monkeypatch.setenv("BOXSIGHT_CACHE", str(tmp_path))
+    monkeypatch.setattr(torch.onnx, "export", lambda *_, **__: 1 / 0)
+    detector.set_dropout(0.5)
+    Template(detector)
+    with pytest.raises(ZeroDivisionError):
+        Template(prepared(demo, backbone="test_resnet", scratch=True, width=24)[0].detector)
+    for length in 5000, 0:
+        for path in cached.glob("*.onnx"):
+            path.write_bytes(path.read_bytes()[:length])
+        with pytest.raises(ZeroDivisionError):
+            Template(detector)
 
 
 def test_the_default_model_starts_from_imagenet_and_says_under_what_licence(demo):

@@ -13,8 +13,6 @@ from boxsight.training.recipe import read_hyp
 from boxsight.training.schedule import Clock
 from boxsight.training.validator import Validator
 
-pytestmark = pytest.mark.usefixtures("shared_templates")
-
 
 def trials_of(folder):
     return list(csv.DictReader(Path(folder, "trials.csv").read_text().splitlines()))

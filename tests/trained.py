@@ -1,7 +1,5 @@
 """Small, quick training runs."""
 
-import json
-
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -17,18 +15,3 @@ GPUS = [
 
 def weights_of(folder, name="last"):
     return load_file(folder / "weights" / f"{name}.safetensors")
-
-
-def share_templates(monkeypatch):
-    """Tracing is most of a small run's time, so runs of one architecture share a graph."""
-    from boxsight.graphs.onnx import Template
-
-    known = {}
-
-    def shared(detector):
-        key = json.dumps(detector.arguments | {"dropout": 0}, sort_keys=True)
-        if key not in known:
-            known[key] = Template(detector)
-        return known[key]
-
-    monkeypatch.setattr("boxsight.training.validator.Template", shared)

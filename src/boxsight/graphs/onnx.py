@@ -6,14 +6,14 @@ The graph takes `images` (B, H, W, 3) and `k`, and gives the fields of `Candidat
 import logging
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 import onnx_ir
 import torch
 from onnx import ModelProto
-from torch import Tensor, nn
+from torch import nn
 from torch.export import Dim
 from torch.onnx import ONNXProgram
 
@@ -29,7 +29,7 @@ _TRACED_K = 300
 
 
 def write_onnx(detector: Detector, card: Card, path: Path) -> None:
-    _save(_trace(detector, optimise=True), card, path)
+    save_graph(_trace(detector, optimise=True).model, card, path)
 
 
 def trace_output0(network: nn.Module, shape: tuple[int, ...] | None) -> ModelProto:
@@ -45,35 +45,22 @@ def trace_output0(network: nn.Module, shape: tuple[int, ...] | None) -> ModelPro
             verbose=False,
         )
     assert program is not None
-    _forget_this_machine(program)
+    _forget_this_machine(program.model)
     return program.model_proto
 
 
-class Template:
-    """A detector's graph, traced once and written with any weights.
-
-    Tracing takes seconds and writing does not, so training can score the very file that it ships.
-    """
-
-    def __init__(self, detector: Detector) -> None:
-        self._program = _trace(detector, optimise=False)
-        graph, names = self._program.model.graph, detector.state_dict()
-        # The optimiser sees the weights as inputs, so it cannot act on their present values.
-        self._weights = {n: graph.initializers.pop(n) for n in names if n in graph.initializers}
-        for value in self._weights.values():
-            value.const_value = None
-            graph.inputs.append(value)
-        with _quiet_exporter():
-            self._program.optimize()
-        for value in self._weights.values():
-            graph.inputs.remove(value)
-
-    def write(self, weights: Mapping[str, Tensor], card: Card, path: Path) -> None:
-        for name, value in self._weights.items():
-            if value.uses():
-                value.const_value = onnx_ir.tensor(weights[name].numpy(force=True), name=name)
-                self._program.model.graph.register_initializer(value)
-        _save(self._program, card, path)
+def trace_without_weights(detector: Detector) -> ModelProto:
+    """Each weight is a further input, so the optimiser cannot act on its present value."""
+    program = _trace(detector, optimise=False)
+    graph = program.model.graph
+    for name in [name for name in detector.state_dict() if name in graph.initializers]:
+        value = graph.initializers.pop(name)
+        value.const_value = None
+        graph.inputs.append(value)
+    with _quiet_exporter():
+        program.optimize()
+    _forget_this_machine(program.model)
+    return program.model_proto
 
 
 def _trace(detector: Detector, optimise: bool) -> ONNXProgram:
@@ -100,18 +87,17 @@ def _trace(detector: Detector, optimise: bool) -> ONNXProgram:
     return program
 
 
-def _forget_this_machine(program: ONNXProgram) -> None:
-    graph = program.model.graph
-    for node in graph.all_nodes():  # each holds a stack trace, with this machine's paths
+def _forget_this_machine(model: onnx_ir.Model) -> None:
+    for node in model.graph.all_nodes():  # each holds a stack trace, with this machine's paths
         node.metadata_props.clear()
-    graph.metadata_props.clear()
+    model.graph.metadata_props.clear()
 
 
-def _save(program: ONNXProgram, card: Card, path: Path) -> None:
-    _forget_this_machine(program)
-    program.model.metadata_props[METADATA_KEY] = card.to_json()
+def save_graph(model: onnx_ir.Model, card: Card, path: Path) -> None:
+    _forget_this_machine(model)
+    model.metadata_props[METADATA_KEY] = card.to_json()
     with atomic_write(path) as scratch:
-        program.save(scratch, external_data=False)
+        onnx_ir.save(model, scratch, format="protobuf")
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from boxsight.devices.engine import torch_engine
 from boxsight.errors import ModelError, reason
 from boxsight.evaluation.predict import Scoring, predict
 from boxsight.evaluation.result import Evaluation
-from boxsight.graphs.onnx import Template
+from boxsight.graphs.template import Template
 from boxsight.inference.compiler import Compiler
 from boxsight.inference.engine import openvino_engine
 from boxsight.inference.model import Model
