@@ -25,6 +25,7 @@ from boxsight.ops.targets import Targets
 from boxsight.weights.saved import load_model, save_model
 
 BOXES = [[8, 16, 40, 56], [60, 10, 80, 28]]
+USUAL_OPERATORS = "sight", "yolov5", "sliding-window", "yolo-grid", "ssd", "fcos"
 NOTHING = Objects([], [])
 SMALL_DETR = {
     "model_type": "detr",
@@ -167,6 +168,10 @@ def test_it_is_saved_and_loaded_whole(family, detector, tmp_path):
     torch.testing.assert_close(loaded(images, 50), detector.eval()(images, 50), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(
+    "family",
+    [pytest.param(name, marks=[pytest.mark.slow] * (name in USUAL_OPERATORS)) for name in FAMILIES],
+)
 def test_an_export_takes_new_weights_and_new_shapes(family, detector, tmp_path):
     template = Template(copy.deepcopy(detector))
     for tensor in detector.state_dict().values():

@@ -54,6 +54,7 @@ def test_int8_is_calibrated_scored_and_kept(cli, weights, flags, monkeypatch):
         assert "QuantizeLinear" in {node.op_type for node in onnx.load(path).graph.node}
 
 
+@pytest.mark.slow
 def test_a_network_with_shortcuts_and_signed_activations_stays_right(tmp_path, monkeypatch):
     monkeypatch.setattr(call, "require_a_score", lambda *_: None)
     seeded = save_checkpoint(tmp_path / "seeded.pt", seeded_network(names=COLOURS))

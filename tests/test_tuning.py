@@ -32,6 +32,7 @@ def test_the_best_recipe_gives_its_score_again_in_train(demo, cli, train):
     assert float(last_row.split(",")[-2]) == pytest.approx(float(best["ap"]), rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_search_keeps_to_its_time_and_is_resumed(demo, tmp_path, monkeypatch):
     now, step, score = [0.0], Learner.step, Validator.score
 
