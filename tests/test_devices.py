@@ -140,14 +140,6 @@ def test_a_gpus_masks_give_the_processors_loss_and_gradients(detector, seed, mon
     torch.testing.assert_close(learnt(), wanted, rtol=1e-3, atol=1e-4)
 
 
-def test_more_padding_changes_no_loss(detector):  # noqa: F811
-    if not detector.runs_without_host:
-        pytest.skip("it is not recorded, and so not padded")
-    images, targets = scene()
-    losses = [total(detector, images, one) for one in (targets, targets.padded(16))]
-    torch.testing.assert_close(*losses)
-
-
 def test_a_gpus_loader_and_scoring_give_the_processors_run(train):
     usual = train(precision="fp32")
     for flags in {"workers": 2}, {"workers": 1, "cache_gb": 0.0002, "cache": "disk"}:

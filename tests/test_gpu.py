@@ -72,13 +72,13 @@ def test_steps_give_the_processors_losses_and_gradients(family, detector, device
         request.addfinalizer(distributed.destroy_process_group)
     detector.train(family != "detr")  # which has a dropout of its own
     twin, random = copy.deepcopy(detector).to(device), np.random.default_rng(0)
-    replayed = _losses_on(torch.device(device), twin, shared)
-    for count in 3, 40, 5, 33, 0:  # two recordings, each of them used again
+    on_device = _losses_on(torch.device(device), twin, shared)
+    for count in 3, 40, 0:
         corners = random.uniform(0, 40, (count, 2))
         boxes = np.c_[corners, corners + random.uniform(6, 24, (count, 2))]
         lesson = Lesson(scene()[0], Targets.of([Objects(boxes, np.arange(count) % 3), NOTHING]))
         learnt = []
-        for model, losses, place in (twin, replayed, device), (detector, detector.loss, "cpu"):
+        for model, losses, place in (twin, on_device, device), (detector, detector.loss, "cpu"):
             model.zero_grad()
             with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
                 values = losses(*lesson.to(torch.device(place)))

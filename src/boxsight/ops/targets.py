@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
 from boxsight.objects import Objects
 
@@ -40,12 +39,6 @@ class Targets(NamedTuple):
             real[rows] = ~ignored[rows] & (objects.boxes[:, 2:] > objects.boxes[:, :2]).all(1)
         columns = (boxes, labels, real, ignored, points)[: 5 if layout else 4]
         return Targets(*map(torch.from_numpy, columns))
-
-    def padded(self, objects: int) -> "Targets":
-        """With G of `objects`."""
-        more = objects - self.real.shape[1]
-        parts = [part for part in self if part is not None]
-        return Targets(*(pad(part, [0, 0] * (part.ndim - 2) + [0, more]) for part in parts))
 
     def ignored_cells(self, height: int, width: int, stride: int) -> Tensor:
         """Which cells of a map have their centre in an ignored region: (B, height * width)."""

@@ -18,7 +18,6 @@ from boxsight.training.allocator import keep_freed_memory
 from boxsight.training.job import Job
 from boxsight.training.lesson import Lesson
 from boxsight.training.optimiser import make_optimiser
-from boxsight.training.replay import Replayed
 
 _LARGEST_GRADIENT = 10.0
 
@@ -40,9 +39,7 @@ class _Losses(nn.Module):
 
 def _losses_on(device: torch.device, detector: Trainable, shared: bool) -> nn.Module:
     """When `shared`, gradients are every process's mean. The first's batch norms are those kept."""
-    losses: nn.Module = _Losses(detector)
-    if device.type == "cuda" and detector.runs_without_host:
-        losses = Replayed(losses)
+    losses = _Losses(detector)
     if not shared:
         return losses
     with noticing_losses():
