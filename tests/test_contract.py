@@ -25,7 +25,6 @@ from boxsight.ops.targets import Targets
 from boxsight.weights.saved import load_model, save_model
 
 BOXES = [[8, 16, 40, 56], [60, 10, 80, 28]]
-USUAL_OPERATORS = "sight", "yolov5", "sliding-window", "yolo-grid", "ssd", "fcos"
 NOTHING = Objects([], [])
 SMALL_DETR = {
     "model_type": "detr",
@@ -63,6 +62,12 @@ def detector(family, tmp_path):
         ],
     }
     return small[family]().train()
+
+
+def quick_for(*names):
+    """The other families' cases are marked slow."""
+    cases = [pytest.param(one, marks=[pytest.mark.slow] * (one not in names)) for one in FAMILIES]
+    return pytest.mark.parametrize("family", cases)
 
 
 def card_of(family, detector):
@@ -106,6 +111,7 @@ def test_every_parameter_gets_a_gradient(detector):
     ] == []
 
 
+@quick_for("detr", "centernet", "cornernet", "yolov5", "ssd", "yolo-grid", "sliding-window")
 def test_one_batch_can_be_fitted(family, detector):
     images, targets = scene()
     optimiser = torch.optim.Adam(detector.parameters())
@@ -168,10 +174,7 @@ def test_it_is_saved_and_loaded_whole(family, detector, tmp_path):
     torch.testing.assert_close(loaded(images, 50), detector.eval()(images, 50), rtol=0, atol=0)
 
 
-@pytest.mark.parametrize(
-    "family",
-    [pytest.param(name, marks=[pytest.mark.slow] * (name in USUAL_OPERATORS)) for name in FAMILIES],
-)
+@quick_for("detr", "centernet", "cornernet")
 def test_an_export_takes_new_weights_and_new_shapes(family, detector, tmp_path):
     template = Template(copy.deepcopy(detector))
     for tensor in detector.state_dict().values():

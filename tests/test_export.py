@@ -82,6 +82,7 @@ def test_with_nms_it_gives_final_objects_and_says_when_it_has_no_room(colour_wei
         assert len(boxsight.load(path)(crowd, max_det=10_000)) == 6400
 
 
+@pytest.mark.slow
 def test_candidates_that_run_out_are_not_passed_off_as_complete(seeded):
     done = boxsight.export(seeded, "a.onnx", nms=True, conf=0, iou=0.01, agnostic_nms=True)
     outputs = in_onnx_runtime(done.path, noise(256, 256)[None])

@@ -282,6 +282,7 @@ def test_a_loss_that_turns_nan_stops_the_run_and_keeps_good_weights(train):
     )
 
 
+@pytest.mark.slow
 def test_minutes_are_kept_on_a_machine_of_any_speed(train, monkeypatch):
     now, step = [0.0], Learner.step
 
